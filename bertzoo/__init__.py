@@ -4,19 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bertzoo import startup
+from bertzoo.data.corpus import Corpus
 from bertzoo.data.reading import read
 
 if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks
+    from bertzoo.training.replicas import distribute
 
 __version__ = "0.1.0"
-__all__ = ["backbones", "layers", "presets", "read", "tasks"]
+__all__ = ["Corpus", "backbones", "distribute", "layers", "presets", "read", "tasks"]
+_HOMES = {"distribute": "bertzoo.training.replicas"}
 
 startup.watch_for_keras()
 
 
 def __getattr__(name: str) -> Any:
     # Importing a framework takes seconds, so it waits until a model is wanted.
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     if name in __all__:
         return importlib.import_module(f"bertzoo.{name}")
     raise AttributeError(f"module 'bertzoo' has no attribute {name!r}")

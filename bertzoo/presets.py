@@ -69,6 +69,7 @@ def save(model: "Task", folder: Source) -> None:
 
     If the save fails or is killed, an earlier one stays whole. Other files are left alone.
     """
+    from bertzoo.backends import backend
     from bertzoo.checkpoints.checkpoint import Checkpoint
     from bertzoo.tasks import Task
 
@@ -76,7 +77,7 @@ def save(model: "Task", folder: Source) -> None:
         raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
     if _is_keras_file(folder):
         model.save(folder)
-    else:
+    elif not backend().replicas().process:  # of several processes, the first writes
         if model.options.get("layer_mix"):
             warn("transformers has no layer mix, so only bertzoo can run this folder.")
         Checkpoint.from_model(model, model.name).write(Path(folder).expanduser())

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# The version of what we add to saved folders and `.keras` files.
+# The version of training checkpoints, and of what we add to saved folders and `.keras` files.
 FORMAT_VERSION = 1
 
 _DRAFT = ".bertzoo-draft-"
@@ -18,7 +18,7 @@ _COMMITTED = ".bertzoo-committed"
 def check_format_version(version: int) -> None:
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"This model was saved in format {version}, and this bertzoo reads up to "
+            f"This was saved in format {version}, and this bertzoo reads up to "
             f"{FORMAT_VERSION}. Upgrade bertzoo."
         )
 
@@ -47,6 +47,12 @@ def replacing_files(folder: Path) -> Iterator[Path]:
             _flush(file)
         draft.rename(folder / _COMMITTED)
     _move_committed(folder)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear what killed writes left. Only for a folder that nobody else is writing to."""
+    for draft in folder.glob(f"{_DRAFT}*"):
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def check_writable(folder: Path) -> None:

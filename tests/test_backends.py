@@ -46,8 +46,12 @@ def test_adamw_matches_keras():
     results, gradients = [], [[normal(3, 4), normal(4) * 1e-5] for _ in range(3)]
     for each in (backend(), plain.Backend()):
         weights = [keras.Variable(np.ones(shape, "float32")) for shape in ((3, 4), (4,))]
-        optimizer = each.adamw(
-            learning_rate=0.1, weight_decay=0.2, epsilon=1e-6, global_clipnorm=1.0
+        optimizer = each.optimizer(
+            keras.optimizers.AdamW,
+            learning_rate=0.1,
+            weight_decay=0.2,
+            epsilon=1e-6,
+            global_clipnorm=1.0,
         )
         optimizer.exclude_from_weight_decay(var_list=weights[1:])
         for step in gradients:

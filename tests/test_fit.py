@@ -5,7 +5,8 @@ import pytest
 from bertzoo import presets
 from bertzoo.checkpoints.families import BERT
 from bertzoo.checkpoints.weights import export_weights
-from bertzoo.training.batches import Batches
+from bertzoo.training.batches import Batching
+from bertzoo.training.examples import ExampleBatches
 from bertzoo.training.recipe import WarmupThenDecay
 from bertzoo.training.rows import read_rows
 
@@ -104,16 +105,16 @@ def test_binary_metrics_and_one_hot_losses(checkpoint):
 def test_each_example_comes_once_an_epoch_with_one_weight(classifier):
     examples = classifier()._examples(read_rows(tiny.texts(50), [0] * 50))
     examples.targets[:] = np.arange(50)
-    batches = Batches(examples, batch_size=8, seed=1)
+    batches = ExampleBatches(examples, Batching(8, seed=1))
     batches.plan(14)
-    epochs = [[batches[step] for step in range(first, first + 7)] for first in (0, 7)]
+    epochs = [[batches.share(step, 0) for step in range(first, first + 7)] for first in (0, 7)]
     for epoch in epochs:
         assert sorted(np.concatenate([y[weights > 0] for _, y, weights in epoch])) == list(
             range(50)
         )
         assert len({weight for *_, weights in epoch for weight in weights if weight}) == 1
     assert {frozenset(y) for _, y, _ in epochs[0]} != {frozenset(y) for _, y, _ in epochs[1]}
-    assert batches[3][1].tolist() == epochs[0][3][1].tolist()
+    assert batches.share(3, 0)[1].tolist() == epochs[0][3][1].tolist()
 
 
 def test_accumulating_equals_a_larger_batch(classifier):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from bertzoo.text.dealing import deal
 from bertzoo.text.packing import pack
 from bertzoo.text.sequences import Sequences
-from bertzoo.text.shapes import place_step, plan_inference, plan_training
+from bertzoo.text.shapes import place_step, plan_inference, plan_training, shape_for
 from bertzoo.text.windows import cut_windows
 
 pytestmark = pytest.mark.once
@@ -58,7 +58,7 @@ def test_every_step_of_every_epoch_fits_a_planned_shape(lengths, batch_size):
     assert max(map(len, later)) - min(map(len, later)) <= 1
     assert max(map(len, later)) <= batch_size
     for step in later:
-        placement = place_step(lengths[step], shapes)
+        placement = place_step(lengths[step], shape_for([lengths[step].tolist()], shapes))
         assert placement.shape in shapes
         check_holds_its_members(placement, numbered(lengths[step]))
 
@@ -75,7 +75,10 @@ def test_one_long_text_does_not_widen_every_step():
     shapes = plan_training(
         [tuple(sorted(lengths[step].tolist())) for step in steps], 3, compile_cost=20_000
     )
-    assert lengths.sum() / sum(place_step(lengths[step], shapes).shape.size for step in steps) > 0.9
+    assert (
+        lengths.sum() / sum(shape_for([lengths[step].tolist()], shapes).size for step in steps)
+        > 0.9
+    )
 
 
 def test_a_stream_of_requests_needs_few_shapes():

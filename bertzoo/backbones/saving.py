@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from bertzoo.backends import backend
 from bertzoo.storage import replacing_file
 
 
@@ -19,6 +20,8 @@ class AtomicallySaved(keras.Model):
 
 
 def _save(write: Any, filepath: Any, suffix: str, overwrite: bool, **kwargs: Any) -> None:
+    if backend().replicas().process:  # all have the same weights, and the first writes them
+        return
     name = str(filepath)
     one_local_file = name.endswith(suffix) and "://" not in name and "max_shard_size" not in kwargs
     if one_local_file and (overwrite or not Path(name).exists()):

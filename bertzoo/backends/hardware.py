@@ -41,7 +41,7 @@ def tokens_per_batch() -> int:
 
 def tokens_per_compilation() -> int:
     """About how many tokens could be trained on in the time that one more shape compiles."""
-    if not backend().compiles:
+    if not backend().compiles_training:
         return 0
     return 10_000_000 if backend().accelerators() else 20_000
 
@@ -54,7 +54,8 @@ def describe() -> str:
             f"This machine has an NVIDIA GPU that {name} cannot see, so the CPU does the work. "
             f"Install bertzoo with the extra [{name}-cuda]."
         )
-    return f"{name} on {accelerators[0].name if accelerators else 'CPU'}"
+    device, count = accelerators[0].name if accelerators else "CPU", backend().replicas().count
+    return f"{name} on {device}" if count == 1 else f"{name} on {count} × {device}"
 
 
 def _has_nvidia_gpu() -> bool:

@@ -1,12 +1,15 @@
 """JAX."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
+from jax.experimental import multihost_utils
 
 from bertzoo.backends import Tensor, plain
 
@@ -15,6 +18,11 @@ class Backend(plain.Backend):
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         rows = _project(x.reshape(-1, x.shape[-1]), kernel, bias)
         return rows.reshape(*x.shape[:-1], kernel.shape[-1])
+
+    def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+        # On a CPU, XLA has no bfloat16 kernel for this gradient, and copying costs what it saves.
+        x = x.astype(jnp.float32) if jax.default_backend() == "cpu" else x
+        return super().score_rows(x, table, bias)
 
     def gelu(self, x: Tensor) -> Tensor:
         # Three times as fast on a CPU as jax.nn.gelu, which goes through erfc.
@@ -32,7 +40,7 @@ class Backend(plain.Backend):
             with keras.StatelessScope(list(zip(weights, values, strict=True))):
                 return function(inputs)
 
-        return lambda inputs: pure([weight.value for weight in weights], inputs)
+        return lambda inputs: pure([_local(weight.value) for weight in weights], inputs)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         return [
@@ -44,6 +52,41 @@ class Backend(plain.Backend):
             for device in jax.local_devices()
             if device.platform != "cpu"
         ]
+
+    def distribute(self) -> None:
+        if _was_launched() and not jax.distributed.is_initialized():
+            keras.distribution.initialize()
+        if jax.device_count() > 1 and not keras.distribution.distribution():
+            # Each process makes only its own share of a batch, so Keras has none to skip.
+            parallel = keras.distribution.DataParallel(auto_shard_dataset=False)
+            keras.distribution.set_distribution(parallel)
+
+    def replicas(self) -> plain.Replicas:
+        if not (distribution := keras.distribution.distribution()):
+            return plain.Replicas()
+        if distribution.auto_shard_dataset and jax.process_count() > 1:
+            raise ValueError("Use bertzoo.distribute(), or set auto_shard_dataset=False.")
+        count = distribution.num_model_replicas
+        return plain.Replicas(count, jax.process_index(), jax.process_count(), share_one_array=True)
+
+    def largest_over_processes(self, number: int) -> int:
+        if self.replicas().processes == 1:
+            return number
+        return int(multihost_utils.process_allgather(np.int32(number)).max())
+
+
+def _was_launched() -> bool:
+    """Whether this is one of several processes: by Keras's variables, Slurm, Open MPI or a pod."""
+    counts = ("KERAS_DISTRIBUTION_NUM_PROCESSES", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+    in_pod = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    return in_pod or any(int(os.environ.get(name, 1)) > 1 for name in counts)
+
+
+def _local(value: Tensor) -> Tensor:
+    """One device's copy of a replicated weight, so that inference needs no other process."""
+    sharding = value.sharding
+    is_copied = sharding.num_devices > 1 and sharding.is_fully_replicated
+    return value.addressable_data(0) if is_copied else value
 
 
 def _contract(axes: str, a: Tensor, b: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ Axes: B rows, Q and K query and key positions, N heads, D width of a head.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
@@ -21,15 +22,42 @@ class Accelerator(NamedTuple):
     has_bfloat16: bool
 
 
+@dataclass(frozen=True)
+class Replicas:
+    """The copies of a model that train together, one a device."""
+
+    count: int = 1
+    process: int = 0  # this one's number. Process 0 writes and prints.
+    processes: int = 1
+    share_one_array: bool = False  # or each is called on a batch of its own
+
+    @property
+    def local(self) -> range:
+        each = self.count // self.processes
+        return range(self.process * each, (self.process + 1) * each)
+
+
 class Backend:
     compiles = True  # whether a new input shape costs a compilation
+
+    @property
+    def compiles_training(self) -> bool:
+        return self.compiles
 
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         """`x @ kernel + bias`, computed in the dtype of `x`."""
         return ops.matmul(x, ops.cast(kernel, x.dtype)) + ops.cast(bias, x.dtype)
 
+    def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+        """`x @ table.T + bias`, with a float32 result."""
+        return ops.cast(self.project(x, ops.transpose(table), bias), "float32")
+
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         return ops.take(table, indices, axis=0)
+
+    def take_in_rows(self, x: Tensor, positions: Tensor) -> Tensor:
+        """(B, L, H) at each row's own positions, (B, P), to (B, P, H)."""
+        return ops.take_along_axis(x, positions[..., None], axis=1)
 
     def gelu(self, x: Tensor) -> Tensor:
         return ops.gelu(x, approximate=False)
@@ -64,7 +92,7 @@ class Backend:
         if not rate:
             return x
         seed = ops.cast(seeds.next(), "uint32")
-        key = _scramble(_scramble(seed[0]) + seed[1])
+        key = _scramble(_scramble(seed[0] + self.replica_number()) + seed[1])
         index = ops.reshape(ops.cast(ops.arange(ops.size(x)), "uint32"), ops.shape(x))
         noise = _scramble(ops.bitwise_xor(index * np.uint32(0x9E3779B9), key))
         return ops.where(noise >= np.uint32(rate * 2**32), x / (1 - rate), ops.zeros_like(x))
@@ -76,8 +104,9 @@ class Backend:
         """A fast form of `function`, which reads the weights that `model` has at each call."""
         return function
 
-    def adamw(self, **options: Any) -> keras.optimizers.Optimizer:
-        return keras.optimizers.AdamW(**options)
+    def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
+        """One of Keras's optimizers, which clips by global norm."""
+        return kind(**options)
 
     def dataset(self, batches: keras.utils.PyDataset) -> Any:
         """`batches`, whose shapes vary, in a form that `keras.Model.fit` takes."""
@@ -86,6 +115,38 @@ class Backend:
     def accelerators(self) -> Sequence[Accelerator]:
         """The GPUs or TPUs that this framework can use."""
         return []
+
+    # Several devices
+
+    def distribute(self) -> None:
+        """Have the models that are made from now on train on every device and process."""
+
+    def replicas(self) -> Replicas:
+        return Replicas()
+
+    def prepare_to_fit(self, model: keras.Model) -> None:
+        """Called once the model and its optimizer are built."""
+
+    def replica_number(self) -> Any:
+        """Within a training step, and only where replicas would draw the same dropout."""
+        return 0
+
+    def mean_over_replicas(self, x: Tensor) -> Tensor:
+        """Within a training step."""
+        return x
+
+    def loss_divisor(self) -> int:
+        """What Keras divides a replica's loss by, where the framework will add their gradients."""
+        return 1
+
+    def largest_over_processes(self, number: int) -> int:
+        """Waits for all of them."""
+        return number
+
+    def measure(self, model: keras.Model, *batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss and the metrics so far, on (targets, logits, weights) that all replicas have."""
+        loss = model.compute_loss(None, *batch, training=False)
+        return loss, model.compute_metrics(None, *batch)
 
 
 def _scramble(bits: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """TensorFlow."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ class Backend(plain.Backend):
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         return tf.gather(_with_dense_gradient(tf.convert_to_tensor(table)), indices)
 
+    def take_in_rows(self, x: Tensor, positions: Tensor) -> Tensor:
+        return tf.gather(_with_dense_gradient(x), positions, batch_dims=1)
+
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
         compiled, traced = tf.function(function, jit_compile=True, autograph=False), None
 
@@ -32,7 +36,26 @@ class Backend(plain.Backend):
         signature = keras.tree.map_structure(
             lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), batches[0]
         )
-        return tf.data.Dataset.from_generator(batches.__iter__, output_signature=signature)
+        dataset = tf.data.Dataset.from_generator(batches.__iter__, output_signature=signature)
+        if self.replicas().count == 1:
+            return dataset
+        return tf.distribute.get_strategy().distribute_datasets_from_function(lambda _: dataset)
+
+    def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
+        if (count := self.replicas().count) == 1:
+            return kind(**options)
+
+        class ClipsTheSum(kind):
+            """Keras clips each replica's gradient, and then adds them up.
+
+            So give each the mean, and clip that to its share of the limit.
+            """
+
+            def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+                mean = tf.distribute.get_replica_context().all_reduce("MEAN", list(grads))
+                super().apply(mean, trainable_variables)
+
+        return ClipsTheSum(**options | {"global_clipnorm": options["global_clipnorm"] / count})
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         details = map(
@@ -44,6 +67,55 @@ class Backend(plain.Backend):
             )
             for gpu in details
         ]
+
+    def distribute(self) -> None:
+        if tf.distribute.has_strategy():
+            return
+        if "TF_CONFIG" in os.environ:
+            tf.distribute.experimental_set_strategy(tf.distribute.MultiWorkerMirroredStrategy())
+            return
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        if len(devices) > 1:
+            tf.distribute.experimental_set_strategy(tf.distribute.MirroredStrategy(devices))
+
+    def replicas(self) -> plain.Replicas:
+        strategy = tf.distribute.get_strategy()
+        count = strategy.num_replicas_in_sync
+        if not (cluster := strategy.cluster_resolver) or not cluster.task_type:
+            return plain.Replicas(count)
+        chiefs = len(cluster.cluster_spec().as_dict().get("chief", []))
+        process = cluster.task_id + chiefs * (cluster.task_type != "chief")
+        return plain.Replicas(count, process, count // len(strategy.extended.worker_devices))
+
+    @property
+    def compiles_training(self) -> bool:
+        return self.replicas().count == 1  # Keras has no XLA across replicas
+
+    def replica_number(self) -> Any:
+        context = tf.distribute.get_replica_context()
+        return tf.cast(context.replica_id_in_sync_group, tf.uint32) if context else 0
+
+    def mean_over_replicas(self, x: Tensor) -> Tensor:
+        if self.replicas().count == 1:
+            return x
+        return tf.distribute.get_replica_context().all_reduce("MEAN", x)
+
+    def loss_divisor(self) -> int:
+        return self.replicas().count
+
+    def largest_over_processes(self, number: int) -> int:
+        if self.replicas().processes == 1:
+            return number
+        strategy = tf.distribute.get_strategy()
+        numbers = strategy.gather(strategy.run(lambda: tf.constant([number], tf.int64)), axis=0)
+        return int(tf.reduce_max(numbers))
+
+    def measure(self, model: keras.Model, *batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        # Only a replica may add to a metric.
+        strategy = tf.distribute.get_strategy()
+        results = strategy.run(super().measure, (model, *batch))
+        loss, logs = strategy.experimental_local_results(results)[0]
+        return loss * self.loss_divisor(), logs
 
 
 def _any_size(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:

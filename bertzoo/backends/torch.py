@@ -1,15 +1,18 @@
 """PyTorch."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import torch
+from torch import distributed
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from bertzoo.backends import Tensor, plain
+from bertzoo.notices import warn
 
 
 class Backend(plain.Backend):
@@ -46,10 +49,10 @@ class Backend(plain.Backend):
 
         return run
 
-    def adamw(self, **options: Any) -> keras.optimizers.Optimizer:
-        if options.get("gradient_accumulation_steps"):
-            return super().adamw(**options)
-        return FusedAdamW(**options)
+    def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
+        if kind is keras.optimizers.AdamW and not options.get("gradient_accumulation_steps"):
+            return FusedAdamW(**options)
+        return kind(**options)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         if torch.backends.mps.is_available():
@@ -58,6 +61,37 @@ class Backend(plain.Backend):
             plain.Accelerator(device.name, device.major >= 8)
             for device in map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
         ]
+
+    def distribute(self) -> None:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
+                raise ImportError("Training in several torch processes needs Keras 3.16 or later.")
+            keras.distribution.initialize()  # Keras's `fit` then wraps a model in DDP
+        elif (count := torch.cuda.device_count()) > 1:
+            warn(f"Only one of {count} GPUs is used. Start with `torchrun --nproc-per-node gpu`.")
+
+    def replicas(self) -> plain.Replicas:
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return plain.Replicas()
+        count = distributed.get_world_size()
+        return plain.Replicas(count, distributed.get_rank(), count)
+
+    def prepare_to_fit(self, model: keras.Model) -> None:
+        if self.replicas().count > 1:
+            # DDP must be made anew: it knows only the weights that trained when it was made.
+            model.ddp_model = model.train_function = None
+
+    def mean_over_replicas(self, x: Tensor) -> Tensor:
+        if (count := self.replicas().count) > 1:
+            distributed.all_reduce(x := x / count)
+        return x
+
+    def largest_over_processes(self, number: int) -> int:
+        if self.replicas().count == 1:
+            return number
+        largest = keras.ops.convert_to_tensor(number, "int64")
+        distributed.all_reduce(largest, distributed.ReduceOp.MAX)
+        return int(largest)
 
 
 class FusedAdamW(keras.optimizers.AdamW):

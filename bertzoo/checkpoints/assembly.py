@@ -45,6 +45,7 @@ def assemble(
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
     if "hidden_size" in changes:
         changes.setdefault("intermediate_size", 4 * changes["hidden_size"])
+        changes.setdefault("num_heads", max(1, changes["hidden_size"] // 64))
     config = dataclasses.replace(read_config(checkpoint.settings, family, origin), **changes)
 
     tokenizer = tokenizer or checkpoint.tokenizer()

@@ -65,14 +65,9 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
         for path, prefix in family.heads.items()
         if any(name.startswith(prefix) for name in stored)
     }
-    if has & {"masked_token_head", "next_sentence_head"}:
-        # The class name is no guide: bert-base-uncased says BertForMaskedLM and has both heads.
-        return "pretraining", {"nsp": "next_sentence_head" in has}
     architecture = (settings.get("architectures") or [family.classes["backbone"]])[0]
     tasks = {theirs: ours for ours, theirs in family.classes.items()}
     task = tasks.get(architecture, architecture if has else "backbone")
-    if task in ("pretraining", "masked-tokens"):
-        return "pretraining", {}
     options = {
         name: value
         for name, value in settings.get("bertzoo", {}).items()
@@ -80,6 +75,11 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
     }
     if settings.get("bertzoo", {}).get("class") != architecture:
         options = {}  # another library has made it into another kind of model since
+    if has & {"masked_token_head", "next_sentence_head"}:
+        # The class name is no guide: bert-base-uncased says BertForMaskedLM and has both heads.
+        return "pretraining", options | {"nsp": "next_sentence_head" in has}
+    if task in ("pretraining", "masked-tokens"):
+        return "pretraining", options
     if architecture == family.classes["classification"]:
         labels, kind = _labels(settings), settings.get("problem_type")
         is_single_score = labels is not None and len(labels) == 1 and kind != _MULTI_LABEL

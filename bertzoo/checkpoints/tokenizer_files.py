@@ -9,10 +9,8 @@ import tokenizers
 
 from bertzoo.checkpoints.files import Files
 from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.text.word_piece import SPECIAL_TOKENS, word_piece
 
-_BERT_SPECIAL_TOKENS = {
-    f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")
-}
 # tokenizer_config.json's name for each setting of the normaliser. It wins, as in transformers.
 _NORMALIZER_SETTINGS = {
     "lowercase": "do_lower_case",
@@ -27,8 +25,7 @@ def read_tokenizer(files: Files) -> Tokenizer:
     if "mask_token" not in settings:
         settings = (files.json("special_tokens_map.json") or {}) | settings
     special = {
-        role: _spelling(settings.get(role) or default)
-        for role, default in _BERT_SPECIAL_TOKENS.items()
+        role: _spelling(settings.get(role) or default) for role, default in SPECIAL_TOKENS.items()
     }
     if definition := files.json("tokenizer.json"):
         engine = _parse(definition, files.name)
@@ -36,7 +33,7 @@ def read_tokenizer(files: Files) -> Tokenizer:
         kind = settings.get("tokenizer_class") or "BertTokenizer"
         if not _CLASSES_THAT_ARE_DATA.fullmatch(kind):
             raise ValueError(f"{files.name} needs a {kind}, which bertzoo does not have.")
-        engine = _word_piece(vocabulary, special)
+        engine = _read_word_piece(vocabulary, special)
         added = files.json("added_tokens.json") or {}
         engine.add_tokens(sorted(added, key=added.__getitem__))
     else:
@@ -53,7 +50,7 @@ def read_tokenizer(files: Files) -> Tokenizer:
 
 def read_vocabulary(path: Path) -> Tokenizer:
     """A BERT tokenizer from a vocab.txt alone."""
-    return Tokenizer(_word_piece(path, _BERT_SPECIAL_TOKENS).to_str(), _BERT_SPECIAL_TOKENS, 512)
+    return Tokenizer(_read_word_piece(path, SPECIAL_TOKENS).to_str(), SPECIAL_TOKENS, 512)
 
 
 def tokenizer_files(tokenizer: Tokenizer) -> dict[str, str]:
@@ -89,19 +86,10 @@ def _parse(definition: dict[str, Any], origin: str) -> tokenizers.Tokenizer:
     return engine
 
 
-def _word_piece(path: Path, special: dict[str, str]) -> tokenizers.Tokenizer:
+def _read_word_piece(path: Path, special: dict[str, str]) -> tokenizers.Tokenizer:
     tokens = path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-    ids = {token: index for index, token in enumerate(tokens)}
-    if missing := [token for token in special.values() if token not in ids]:
+    if missing := [token for token in special.values() if token not in tokens]:
         raise ValueError(f"The vocabulary {path} lacks {', '.join(missing)}.")
-    engine = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=special["unk_token"]))
     # Lower-casing also takes Hangul syllables apart, so a vocabulary with either is cased.
     cased = any(re.fullmatch("[A-Z가-힣]", token) for token in tokens)
-    engine.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=not cased)
-    engine.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    engine.post_processor = tokenizers.processors.BertProcessing(
-        *((special[role], ids[special[role]]) for role in ("sep_token", "cls_token"))
-    )
-    engine.decoder = tokenizers.decoders.WordPiece()
-    engine.add_special_tokens(list(special.values()))
-    return engine
+    return word_piece(tokens, special, lowercase=not cased)

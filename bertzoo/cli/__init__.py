@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from bertzoo import __version__
-from bertzoo.cli import predicting, pretrained, training
+from bertzoo.cli import predicting, pretrained, pretraining, training
 from bertzoo.cli.printing import one_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,6 +17,7 @@ for command in (
     pretrained.presets,
     pretrained.fill_mask,
     pretrained.next_sentence,
+    pretraining.pretrain,
     training.train,
     training.evaluate,
     predicting.predict,
@@ -47,7 +48,7 @@ def main() -> None:
         sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # `| head` has enough
-    except (ValueError, TypeError, OSError, ImportError) as error:
+    except (ValueError, TypeError, OSError, ImportError, FloatingPointError) as error:
         sys.exit(f"error: {one_line(error)}")
     except Exception as error:  # each framework has its own class for running out of memory
         if not re.search(

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -15,6 +16,18 @@ Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 NoAnswer = Annotated[
     bool, Option("--no-answer", help="Allow the empty answer, for a published SQuAD 2.0 model.")
 ]
+
+# Training
+Output = Annotated[Path, Option(help="The folder for the model, its checkpoints and its log.")]
+LearningRate = Annotated[
+    float | None, Option(help="The peak. For BERT-base 3e-5, or 1e-4 from scratch.")
+]
+Accumulate = Annotated[int | None, Option(min=1, help="Batches for each update.")]
+Recompute = Annotated[bool, Option("--recompute", help="Less memory, for a third more time.")]
+CheckpointEvery = Annotated[
+    int | None, Option(min=1, help="Batches between checkpoints. By default, ten minutes' worth.")
+]
+TensorBoard = Annotated[bool, Option("--tensorboard", help="Log to OUTPUT/tensorboard too.")]
 
 # How to read a file. Each is the field of `Layout` that has its parameter's name.
 Text = Annotated[

@@ -25,5 +25,12 @@ def print_columns(rows: Iterable[Iterable[Any]]) -> None:
         print("  ".join(padded).rstrip())
 
 
+def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
+    if as_json:
+        print_json([metrics])
+    else:
+        print_columns((name, f"{value:.4f}") for name, value in metrics.items())
+
+
 def one_line(message: object) -> str:
     return " ".join(str(message).split())

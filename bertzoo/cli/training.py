@@ -1,6 +1,5 @@
 """The commands that take labelled files."""
 
-import sys
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,8 @@ from typer import Argument, Context, Option
 import bertzoo
 from bertzoo.cli import options as shared
 from bertzoo.cli.labelled_files import LabelledFile
-from bertzoo.cli.printing import print_columns, print_json
+from bertzoo.cli.printing import print_metrics
+from bertzoo.cli.run_folder import RunFolder
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.reading import TASKS, TaskName
 from bertzoo.storage import check_writable
@@ -22,7 +22,7 @@ def train(
     context: Context,
     task: TaskName,
     file: File,
-    output: Annotated[Path, Option(help="The folder to save the best epoch in.")],
+    output: shared.Output,
     model: shared.Model = shared.DEFAULT_MODEL,
     validation: Annotated[
         Path | None, Option(help="A file to validate on, laid out alike.")
@@ -32,14 +32,17 @@ def train(
     ] = 0.1,
     epochs: Annotated[int, Option(min=1)] = 3,
     batch_size: Annotated[int, Option(min=1)] = 32,
-    learning_rate: Annotated[float | None, Option(help="By default 3e-5 for BERT-base.")] = None,
-    accumulate: Annotated[int | None, Option(min=1, help="Batches for each update.")] = None,
+    learning_rate: shared.LearningRate = None,
+    accumulate: shared.Accumulate = None,
+    recompute: shared.Recompute = False,
     max_length: Annotated[int | None, Option(help="Tokens in a text or window.")] = None,
     balance: Annotated[bool, Option("--balance", help="Weigh all labels alike.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train the head alone.")] = False,
     layer_mix: Annotated[bool, Option("--layer-mix", help="Learn a mix of all layers.")] = False,
     dtype: shared.Dtype = "auto",
     seed: int = 0,
+    checkpoint_every: shared.CheckpointEvery = None,
+    tensorboard: shared.TensorBoard = False,
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
@@ -55,7 +58,7 @@ def train(
     extra_cells: shared.ExtraCells = False,
     json: shared.Json = False,
 ) -> None:
-    """Fine-tune a model on a labelled file, and save its best epoch."""
+    """Fine-tune a model on a labelled file, and save its best epoch. Run it again to resume."""
     check_writable(output)
     layout = shared.layout_from(context.params, task)
     data = LabelledFile.read(file, layout)
@@ -70,6 +73,7 @@ def train(
         settings["labels"] = sorted(labels)
     if task == "classification":
         settings["multi_label"] = data.has_label_lists
+    run = RunFolder(output, seed, tensorboard)
     warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
     tuned = bertzoo.presets.load(model, task, dtype=dtype, **settings)
     for each in filter(None, (data, held)):
@@ -77,11 +81,11 @@ def train(
 
     x, y, validation_data = data.x, data.y, held and (held.x, held.y)
     if not held and (aside := choose_held_out(task, x, y, validation_share, seed)):
-        print(f"Holding out {len(aside):,} examples for validation.", file=sys.stderr)
+        run.say(f"Holding out {len(aside):,} examples for validation.")
         validation_data = [x[at] for at in sorted(aside)], [y[at] for at in sorted(aside)]
         x, y = ([each for at, each in enumerate(part) if at not in aside] for part in (x, y))
     if not validation_data:
-        print("Nothing is held out for validation, so the last epoch is saved.", file=sys.stderr)
+        run.say("Nothing is held out for validation, so the last epoch is saved.")
 
     from bertzoo.cli.best_epoch import SaveBestEpoch
 
@@ -95,11 +99,15 @@ def train(
         accumulate=accumulate,
         class_weight="balanced" if balance else None,
         validation_data=validation_data,
-        callbacks=[best],
+        recompute=recompute,
+        callbacks=[best, *run.loggers()],
         seed=seed,
+        checkpoint_dir=run.checkpoints,
+        checkpoint_every=checkpoint_every,
     )
-    print(f"Saved epoch {best.epoch} in {output}", file=sys.stderr)
-    _print_metrics(best.metrics, json)
+    run.say(f"Saved epoch {best.epoch} in {output}")
+    if run.is_first_process:
+        print_metrics(best.metrics, json)
 
 
 def evaluate(
@@ -131,7 +139,7 @@ def evaluate(
             "This model is multi-label. Name the labels' separator with --multi-label."
         )
     data.fit_to(tuned)
-    _print_metrics(tuned.evaluate(data.x, data.y, return_dict=True), json)
+    print_metrics(tuned.evaluate(data.x, data.y, return_dict=True), json)
 
 
 def load_fine_tuned(source: str, dtype: str, no_answer: bool) -> Any:
@@ -140,10 +148,3 @@ def load_fine_tuned(source: str, dtype: str, no_answer: bool) -> Any:
     if model.task not in TASKS or not all(head.trained for head in model.heads.values()):
         raise ValueError(f"{source} has no fine-tuned head. Make one with `bertzoo train`.")
     return model
-
-
-def _print_metrics(metrics: dict[str, float], json: bool) -> None:
-    if json:
-        print_json([metrics])
-    else:
-        print_columns((name, f"{value:.4f}") for name, value in metrics.items())

@@ -6,11 +6,14 @@ from pathlib import Path
 from bertzoo.data import conll, records
 from bertzoo.data.delimited import read_delimited
 from bertzoo.data.header import with_header
+from bertzoo.data.lines import format_suffix
 from bertzoo.data.table import Row, Table
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _CONLL = (".conll", ".conllu", ".bio", ".iob", ".iob2")
-_REFUSED = (".xml", ".html", ".pdf", ".docx", ".zip", ".gz")
+_REFUSED = (".xml", ".html", ".pdf", ".docx", ".zip")
+# Files that can only be tables. A .txt may be one too.
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *_WORKBOOKS)
 
 
 def open_table(
@@ -24,7 +27,7 @@ def open_table(
 ) -> Table:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    suffix = path.suffix.lower()
+    suffix = format_suffix(path)
     if suffix in _WORKBOOKS:
         return with_header(path, _sheet_rows(path, sheet), "row", header, asked_for)
     if sheet is not None:

@@ -1,19 +1,31 @@
-"""The lines of a text file."""
+"""The lines of a text file, gzipped or not."""
 
+import functools
+import gzip
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 
-def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """With their endings. A byte-order mark is dropped."""
+def read_lines(path: Path, encoding: str | None, longest: int = -1) -> Iterator[str]:
+    """With their endings, and in parts if over `longest`. A byte-order mark is dropped."""
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding=encoding or "utf-8", newline="") as file:
-            yield file.readline().removeprefix("\ufeff")
-            yield from file
+        with open_file(path, "rt", encoding=encoding or "utf-8", newline="") as file:
+            yield file.readline(longest).removeprefix("\ufeff")
+            yield from iter(functools.partial(file.readline, longest), "")
     except LookupError:
         raise ValueError(f"The encoding {encoding!r} is unknown.") from None
     except UnicodeError:
         raise ValueError(
-            f"{path.name} is not {encoding or 'UTF-8'} text. Name its encoding with --encoding "
-            "(encoding= in Python): cp949 for Korean Windows, cp1252 for Western, or utf-16."
+            f"{path.name} is not {encoding or 'UTF-8'} text. If it is text at all, name its "
+            "encoding with --encoding (encoding= in Python): cp949 for Korean Windows, cp1252 "
+            "for Western, or utf-16."
         ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path.name} is not a whole gzip file: {error}") from None
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix that tells a file's format: ".csv" for data.CSV.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix

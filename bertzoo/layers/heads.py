@@ -85,10 +85,12 @@ class MaskedTokenHead(keras.Layer):
         self.norm.build(x_shape)
         self.bias = self.add_weight((self.vocab_size,), "zeros", name="bias", autocast=False)
 
-    def call(self, x: Tensor, token_embeddings: Tensor) -> Tensor:
+    def call(self, x: Tensor, token_embeddings: Tensor, training: bool = False) -> Tensor:
         """(..., H) to float32 logits (..., V), tied to `token_embeddings`, (V, H)."""
-        x = ops.cast(self.norm(self.activation(self.transform(x))), "float32")
-        return backend().project(x, ops.transpose(token_embeddings), self.bias.value)
+        x = self.norm(self.activation(self.transform(x)))
+        # Half precision is fine for a gradient, but would show in an answer's probability.
+        x = x if training else ops.cast(x, "float32")
+        return backend().score_rows(x, token_embeddings, self.bias.value)
 
     @property
     def trained(self) -> bool:

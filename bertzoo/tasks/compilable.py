@@ -83,7 +83,7 @@ class Compilable(Task):
             for metric in group
         ]
         defaults = {"loss": self._default_loss()}
-        if backend().compiles and not given.get("run_eagerly"):
+        if backend().compiles_training and not given.get("run_eagerly"):
             defaults["jit_compile"] = True  # TensorFlow uses XLA on a CPU only when asked
         super().compile(**{**defaults, **given, "optimizer": optimizer}, weighted_metrics=metrics)
 

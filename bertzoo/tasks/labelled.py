@@ -13,7 +13,7 @@ from bertzoo.tasks.labels import Label, Labels
 from bertzoo.tasks.supervised import Supervised
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import objectives
-from bertzoo.training.batches import Examples
+from bertzoo.training.examples import Examples
 
 
 class Labelled(Supervised):

@@ -13,7 +13,7 @@ from bertzoo.tasks.supervised import IMPOSSIBLE, Supervised, softmax
 from bertzoo.text.inputs import as_list, like_input, one_or_many, one_or_many_lists, repeat_singles
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training.batches import Examples
+from bertzoo.training.examples import Examples
 from bertzoo.training.rows import Rows
 
 

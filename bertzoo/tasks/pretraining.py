@@ -1,4 +1,4 @@
-"""BERT's pretraining heads: fill in masked tokens, and tell whether one text follows another."""
+"""BERT's pretraining: fill in masked tokens, and tell whether one text follows another."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,10 +9,16 @@ from keras import ops
 
 from bertzoo import layers
 from bertzoo.backbones import Transformer
-from bertzoo.backends import Tensor
-from bertzoo.tasks.task import Task
+from bertzoo.backends import Tensor, backend
+from bertzoo.notices import progress_bar
+from bertzoo.tasks.self_supervised import SelfSupervised, TestText
+from bertzoo.text.documents import Documents
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input, side_by_side
+from bertzoo.text.masking import NOISE_KINDS, Masker
 from bertzoo.text.tokenizer import MASK, Tokenizer
+from bertzoo.training.batches import Batching
+from bertzoo.training.corpus_batches import CorpusBatches
+from bertzoo.training.objectives import TokenCrossEntropy, mean_over_targets
 
 
 class Filling(NamedTuple):
@@ -23,15 +29,36 @@ class Filling(NamedTuple):
     score: float
 
 
+class Masking(NamedTuple):
+    """A text as training shows it, and for each chosen position the token to guess."""
+
+    tokens: list[str]
+    targets: dict[int, str]
+
+
 @keras.saving.register_keras_serializable("bertzoo")
-class Pretraining(Task):
-    """The masked-token head and, if `nsp`, the next-sentence head."""
+class Pretraining(SelfSupervised):
+    """The masked-token head and, if `nsp`, the next-sentence head. Their losses are summed.
+
+    Training chooses `mask_rate` of the tokens; with `whole_word`, a word's pieces go together.
+    """
 
     task = "pretraining"
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer, nsp: bool = True) -> None:
+    def __init__(
+        self,
+        backbone: Transformer,
+        tokenizer: Tokenizer,
+        nsp: bool = True,
+        mask_rate: float = 0.15,
+        whole_word: bool = False,
+    ) -> None:
         super().__init__(backbone, tokenizer)
-        config, self.nsp = backbone.config, nsp
+        if not isinstance(mask_rate, int | float) or not 0 < mask_rate <= 1:
+            raise ValueError(f"`mask_rate` must be over 0 and at most 1, not {mask_rate!r}.")
+        config = backbone.config
+        self.nsp, self.mask_rate, self.whole_word = nsp, mask_rate, whole_word
+        self.mlm_loss = keras.metrics.Mean(name="mlm_loss")
         self.masked_token_head = layers.MaskedTokenHead(
             config.vocab_size,
             config.hidden_size,
@@ -44,6 +71,8 @@ class Pretraining(Task):
             self.next_sentence_head = layers.NextSentenceHead(
                 dtype="float32", name="next_sentence_head"
             )
+            self.nsp_loss = keras.metrics.Mean(name="nsp_loss")
+            self.nsp_accuracy = keras.metrics.SparseCategoricalAccuracy(name="nsp_accuracy")
         for head in self.heads.values():
             head.build((None, config.hidden_size))
         self.build()
@@ -52,13 +81,68 @@ class Pretraining(Task):
     def uses_pooler(cls, options: dict[str, Any]) -> bool:
         return options.get("nsp", True)
 
+    @property
+    def least_documents(self) -> int:
+        return 2 if self.nsp else 1
+
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> dict[str, Tensor]:
-        """`mlm_logits` (B, L, V) and `nsp_logits` (B, 2), where class 0 means "follows"."""
-        encoded = self.backbone(inputs, training=training)
-        logits = {"mlm_logits": self._token_logits(encoded["sequence_output"])}
+        """`mlm_logits` (B, L, V) and `nsp_logits` (B, 2), where class 0 means "follows".
+
+        Given `masked_positions` (B, P) and `first_positions` (B, S), as in training, the heads run
+        only there: (B, P, V) and (B, S, 2).
+        """
+        take = backend().take_in_rows
+        rest = {name: array for name, array in inputs.items() if not name.endswith("_positions")}
+        x = self.backbone(rest, training=training)["sequence_output"]
+        chosen = take(x, inputs["masked_positions"]) if "masked_positions" in inputs else x
+        logits = {"mlm_logits": self._token_logits(chosen, training)}
         if self.nsp:
-            logits["nsp_logits"] = self.next_sentence_head(encoded["pooled_output"])
+            firsts = take(x, inputs["first_positions"]) if "first_positions" in inputs else x[:, 0]
+            logits["nsp_logits"] = self.next_sentence_head(self.backbone.pooler(firsts))
         return logits
+
+    def compute_loss(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        """`y` and its weights are dicts of "mlm" and "nsp". A compiled loss replaces the first."""
+        heads = [("mlm", self.loss, self.mlm_loss)]
+        if self.nsp:
+            heads.append(("nsp", TokenCrossEntropy(), self.nsp_loss))
+        total = 0.0
+        for name, loss, tracker in heads:
+            weights = sample_weight[name] if sample_weight else ops.ones_like(y[name], "float32")
+            mean, count = mean_over_targets(
+                loss, y[name], y_pred[f"{name}_logits"], weights, training
+            )
+            tracker.update_state(mean * backend().loss_divisor(), sample_weight=count)
+            total += mean
+        return total
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        weights = sample_weight or {}
+        if self.nsp:
+            self.nsp_accuracy.update_state(y["nsp"], y_pred["nsp_logits"], weights.get("nsp"))
+        return super().compute_metrics(x, y["mlm"], y_pred["mlm_logits"], weights.get("mlm"))
+
+    def mask(self, text: Any, seed: int = 0) -> Any:
+        """One of the ways in which training could hide parts of this text."""
+        texts, single = as_texts(text)
+        padded, vocabulary = self.tokenizer.pad(texts), self.tokenizer.vocabulary
+        is_real = padded["padding_mask"]
+        noise = np.random.default_rng(seed).random((NOISE_KINDS, *is_real.shape))
+        results = [
+            Masking(
+                [vocabulary[token_id] for token_id in seen[real]],
+                {
+                    int(at): vocabulary[was]
+                    for at, was in zip(positions[used], targets[used], strict=True)
+                },
+            )
+            for real, seen, positions, targets, used in zip(
+                is_real, *self._masker()(padded["token_ids"], is_real, noise), strict=True
+            )
+        ]
+        return like_input(results, single)
 
     def fill_mask(self, text: Any, top_k: int = 5) -> Any:
         """The `top_k` likeliest tokens for each [MASK] of the text: by mask, best first."""
@@ -93,8 +177,41 @@ class Pretraining(Task):
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Use fill_mask or next_sentence, or call the model on tensors for logits.")
 
-    def _token_logits(self, vectors: Tensor) -> Tensor:
-        return self.masked_token_head(vectors, self.backbone.embeddings.tokens)
+    def _masker(self) -> Masker:
+        return Masker(self.tokenizer, self.mask_rate, self.whole_word)
+
+    def _batches(self, training_set: Documents, batching: Batching) -> CorpusBatches:
+        return CorpusBatches(training_set, self.tokenizer, self._masker(), self.nsp, batching)
+
+    def _test(self, test_set: TestText) -> tuple[dict[str, Any], dict[str, float]]:
+        """The same pairs and masks every time, so that two results can be compared."""
+        batches = self._batches(test_set.documents, Batching(self.default_batch_size))
+        count = min(batches.per_epoch, batches.batching.batches_for(test_set.most_rows or 1e18))
+        run = self._runner.compiled("__call__")
+
+        def parts() -> Iterator[tuple[Any, Any, Any]]:
+            with progress_bar(count, "batch") as bar:
+                for step in range(count):
+                    inputs, targets, weights = batches.share(step, 0)
+                    yield targets, run(inputs), weights
+                    bar.update()
+
+        logs = self._compiled_logs(parts())
+        return logs | {"loss": logs["mlm_loss"] + logs.get("nsp_loss", 0)}, {}
+
+    def _default_loss(self) -> keras.Loss:
+        return TokenCrossEntropy()
+
+    def _default_metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.SparseCategoricalAccuracy(name="mlm_accuracy")]
+
+    def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
+        # A softmax over the vocabulary is costly, and changes no ranking.
+        is_ranking = type(metric).__name__.endswith("CategoricalAccuracy")
+        return (y, logits) if is_ranking else super()._metric_inputs(metric, y, logits)
+
+    def _token_logits(self, vectors: Tensor, training: bool = False) -> Tensor:
+        return self.masked_token_head(vectors, self.backbone.embeddings.tokens, training=training)
 
     def _token_probabilities(self, inputs: dict[str, Tensor]) -> Tensor:
         return ops.softmax(self._token_logits(inputs["vectors"]))

@@ -16,7 +16,7 @@ from bertzoo.text.passages import NO_ANSWER, Passages, Span, lay_out_passages
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
-from bertzoo.training.batches import Examples
+from bertzoo.training.examples import Examples
 from bertzoo.training.rows import Rows
 
 

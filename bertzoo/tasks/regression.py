@@ -13,7 +13,7 @@ from bertzoo.text.inputs import as_texts, is_missing
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
-from bertzoo.training.batches import Examples
+from bertzoo.training.examples import Examples
 from bertzoo.training.rows import Rows
 
 

@@ -16,7 +16,7 @@ from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.words import WordWindows, lay_out_words, split_characters
 from bertzoo.training import scores
-from bertzoo.training.batches import Examples
+from bertzoo.training.examples import Examples
 from bertzoo.training.rows import Rows
 
 _IGNORED = -100  # in padded arrays, as in transformers

@@ -25,17 +25,13 @@ class Task(AtomicallySaved):
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
         super().__init__(dtype=backbone.dtype_policy, name=self.task.replace("-", "_"))
         config = backbone.config
-        if tokenizer.max_length > config.max_positions:
-            raise ValueError(
-                f"max_length is {tokenizer.max_length}, but this model has "
-                f"{config.max_positions} positions."
-            )
         if len(tokenizer.vocabulary) > config.vocab_size:
             raise ValueError(
                 f"The tokenizer has {len(tokenizer.vocabulary)} tokens, but the model has "
                 f"embeddings for {config.vocab_size}."
             )
         self.backbone, self.tokenizer = backbone, tokenizer
+        self.max_length = tokenizer.max_length
         self._runner = Runner(self)
 
     def build(self, input_shape: Any = None) -> None:
@@ -75,6 +71,16 @@ class Task(AtomicallySaved):
     def max_length(self) -> int:
         """The most tokens in one input, special ones included."""
         return self.tokenizer.max_length
+
+    @max_length.setter
+    def max_length(self, length: int) -> None:
+        tokenizer, positions = (
+            self.tokenizer.with_max_length(length),
+            self.backbone.config.max_positions,
+        )
+        if length > positions:
+            raise ValueError(f"max_length is {length}, but this model has {positions} positions.")
+        self.tokenizer = tokenizer
 
     def features(self, text: Any, layers: Sequence[int] = (-1,)) -> Any:
         """Each token's hidden vectors, as (layer, token, hidden). Layer 0 is the embeddings."""

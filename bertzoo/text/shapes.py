@@ -81,18 +81,23 @@ def plan_training(steps: Sequence[Row], epochs: float, compile_cost: float) -> l
     return sorted(shapes, key=lambda shape: shape.cost)
 
 
-def place_step(lengths: np.ndarray, shapes: Sequence[Shape]) -> Placement:
-    """Put one step's sequences in the first shape that holds them, keeping their order.
+def shape_for(shares: Sequence[Row], shapes: Sequence[Shape]) -> Shape:
+    """The first shape that holds each share of a step, or failing that a taller one."""
+    for shape in shapes:
+        needed = max(_rows_needed(share, shape.width) for share in shares)
+        if needed <= shape.rows:
+            return shape
+        if needed < np.inf:
+            taller = Shape(int(needed), shape.width)
+    return taller
+
+
+def place_step(lengths: np.ndarray, shape: Shape) -> Placement:
+    """Put one step's sequences in a shape that holds them, keeping their order.
 
     A sequence of length 0 stands for an absent one, and starts at -1.
     """
-    for shape in shapes:
-        if lengths.max(initial=0) <= shape.width:
-            rows = fill_rows(lengths.tolist(), shape.width)
-            batch = (Shape(max(shape.rows, len(rows)), shape.width), rows)
-            if len(rows) <= shape.rows:
-                break
-    [placed] = place(lengths, [batch])
+    [placed] = place(lengths, [(shape, fill_rows(lengths.tolist(), shape.width))])
     starts = np.full(len(lengths), -1)
     starts[placed.members] = placed.starts
     return Placement(placed.shape, np.arange(len(lengths)), starts)

@@ -1,6 +1,8 @@
 """Text to tokens and back, on the `tokenizers` library."""
 
 import copy
+import hashlib
+import json
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -92,8 +94,7 @@ class Tokenizer:
                 f"Id {unknown[0]} is outside the vocabulary of {len(self.vocabulary)}."
             )
         if not special_tokens:
-            framing = {self.id_of(role) for role in ("cls_token", "sep_token", "pad_token")}
-            ids = [token_id for token_id in ids if token_id not in framing]
+            ids = [token_id for token_id in ids if token_id not in self.framing_ids]
         return self._engine.decode(ids, skip_special_tokens=False)
 
     @cached_property
@@ -101,6 +102,13 @@ class Tokenizer:
         """Every token, at the index of its id."""
         by_id = {token_id: token for token, token_id in self._engine.get_vocab().items()}
         return [by_id.get(token_id, "") for token_id in range(self._vocabulary_size)]
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two tokenizers that cut text alike, whichever library version wrote them."""
+        definition = json.loads(self.definition)
+        rules = [self.vocabulary, definition["normalizer"], definition["pre_tokenizer"]]
+        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
 
     def id_of(self, role: str) -> int:
         """The id of a special token, by its role: "mask_token", "pad_token" and so on."""
@@ -171,6 +179,18 @@ class Tokenizer:
     def continues_a_word(self) -> np.ndarray:
         """For each token, whether it is spelt with ##."""
         return np.array([token.startswith("##") for token in self.vocabulary])
+
+    @cached_property
+    def framing_ids(self) -> list[int]:
+        return [self.id_of(role) for role in ("cls_token", "sep_token", "pad_token")]
+
+    @cached_property
+    def is_special(self) -> np.ndarray:
+        """For each token, whether it is [CLS], [UNK] or the like."""
+        added = self._engine.get_added_tokens_decoder()
+        special = [token_id for token_id, token in added.items() if token.special]
+        roles = list(map(self.id_of, self.special_tokens))
+        return np.isin(np.arange(len(self.vocabulary)), special + roles)
 
     @property
     def opening_length(self) -> int:

@@ -1,4 +1,4 @@
-"""The callbacks that `fit` adds, and its care of the user's own."""
+"""The callbacks that report on a `fit`, and its care of the user's own."""
 
 import sys
 import time
@@ -6,14 +6,17 @@ from typing import Any
 
 import keras
 
+from bertzoo.backends import backend
 from bertzoo.notices import progress_bar
+from bertzoo.training.run_state import RunState
 from bertzoo.training.scores import DIRECTIONS
 
 _SET_THE_RATE = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
+_WRITE_LOGS = (keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
 
-def adopt(callbacks: Any, has_schedule: bool) -> list[Any]:
-    """The user's callbacks as a list, told which way our metrics improve."""
+def adopt(callbacks: Any, has_schedule: bool, resuming: bool) -> list[Any]:
+    """The user's callbacks as a list, told which way our metrics improve. One process logs."""
     callbacks = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
     for callback in callbacks:
         if has_schedule and isinstance(callback, _SET_THE_RATE):
@@ -24,40 +27,57 @@ def adopt(callbacks: Any, has_schedule: bool) -> list[Any]:
         watched = getattr(callback, "monitor", "").removeprefix("val_")
         if getattr(callback, "mode", None) == "auto":
             callback.mode = DIRECTIONS.get(watched, "auto")
-    return callbacks
+        if resuming and isinstance(callback, keras.callbacks.CSVLogger):
+            callback.append = True
+    left_out = _WRITE_LOGS if backend().replicas().process else ()
+    return [callback for callback in callbacks if not isinstance(callback, left_out)]
 
 
-class StopAfter(keras.callbacks.Callback):
-    """Ends a run after `count` batches, though that is in the middle of an epoch."""
+class Speedometer(keras.callbacks.Callback):
+    """Adds `tokens_per_second` to the logs. The clock starts after the batch that compiles."""
 
-    def __init__(self, count: int) -> None:
+    async_safe = True
+
+    def __init__(self, tokens_per_batch: float) -> None:
         super().__init__()
-        self.count = count
+        self.tokens_per_batch, self.warm = tokens_per_batch, False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.done = epoch * self.params["steps"]
+        self.started, self.count = time.perf_counter(), 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self.done + batch + 1 >= self.count:
-            self.model.stop_training = True
+        self.count += 1
+        self.speed = self.count * self.tokens_per_batch / (time.perf_counter() - self.started)
+        logs["tokens_per_second"] = self.speed
+        if not self.warm:
+            self.started, self.count, self.warm = time.perf_counter(), 0, True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs["tokens_per_second"] = self.speed
 
 
 class Progress(keras.callbacks.Callback):
-    """A line for each epoch and, if `bar`, a bar during it. Unlike Keras's own, on stderr."""
+    """A line for each epoch and, if `bar`, a bar during it. Unlike Keras's own, on stderr.
+
+    A run of a given number of `steps`, each of `accumulate` batches, counts those instead.
+    """
 
     async_safe = True  # so that reading the loss does not make the device wait
 
-    def __init__(self, bar: bool) -> None:
+    def __init__(self, bar: bool, state: RunState, steps: int | None, accumulate: int) -> None:
         super().__init__()
-        self.show_bar = bar
+        self.show_bar, self.state, self.steps, self.accumulate = bar, state, steps, accumulate
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.title = f"Epoch {epoch + 1}/{self.params['epochs']}"
-        self.bar = progress_bar(self.params["steps"], "step", self.title, self.show_bar)
+        self.title, count = f"Epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"]
+        if self.steps:
+            count = min(count, self.steps * self.accumulate - self.state.step)
+            self.title = f"Step {(self.state.step + count) // self.accumulate:,}/{self.steps:,}"
+        self.bar = progress_bar(count, "batch", self.title, self.show_bar)
         self.started = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.bar.set_postfix_str(format_logs(logs), refresh=False)
+        self.bar.set_postfix_str(_format_logs(logs), refresh=False)
         self.bar.update(max(0, batch + 1 - self.bar.n))
 
     def on_test_begin(self, logs: Any = None) -> None:
@@ -66,9 +86,12 @@ class Progress(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.bar.close()
         seconds = time.monotonic() - self.started
-        print(f"{self.title}, {seconds:.0f} s: {format_logs(logs)}", file=sys.stderr)
+        print(f"{self.title}, {seconds:.0f} s: {_format_logs(logs)}", file=sys.stderr)
 
 
-def format_logs(logs: dict[str, Any]) -> str:
-    numbers = {name: value for name, value in logs.items() if isinstance(value, int | float)}
-    return ", ".join(f"{name} {value:.4f}" for name, value in numbers.items())
+def _format_logs(logs: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{value:,.0f} tokens/s" if name == "tokens_per_second" else f"{name} {value:.4f}"
+        for name, value in logs.items()
+        if isinstance(value, int | float)
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from bertzoo.backends import Tensor
+from bertzoo.backends import Tensor, backend
 
 # Keras's plain metrics ignore sample weights but must skip empty slots, which weigh 0.
 # So a real example weighs at least this.
@@ -35,6 +35,24 @@ def check_loss(loss: Any) -> None:
             f"The loss {name} expects probabilities, and this model returns logits. Leave the "
             "loss out, or pass a keras.losses object made with from_logits=True."
         )
+
+
+class TokenCrossEntropy(keras.Loss):
+    """Keras's sparse cross-entropy on logits, without its one-hot copy of a whole vocabulary."""
+
+    def call(self, y: Tensor, logits: Tensor) -> Tensor:
+        right = ops.take_along_axis(logits, ops.cast(y, "int32")[..., None], axis=-1)
+        return ops.logsumexp(logits, axis=-1) - right[..., 0]
+
+
+def mean_over_targets(
+    loss: Any, y: Tensor, logits: Tensor, weights: Tensor, training: bool
+) -> tuple[Tensor, Tensor]:
+    """A replica's part in the mean loss over the whole batch's targets, and their mean count."""
+    count = ops.sum(weights)
+    count = backend().mean_over_replicas(count) if training else count
+    scaled = weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count)
+    return loss(y, logits, scaled), count
 
 
 def is_binary(metric: keras.Metric) -> bool:

@@ -9,6 +9,8 @@ from keras import ops
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend
 
+_OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "lamb": keras.optimizers.Lamb}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -16,18 +18,27 @@ class Recipe:
     warmup: float = 0.1  # under 1, a share of the updates; else their number
     weight_decay: float = 0.01
     accumulate: int = 1
+    optimizer: str = "adamw"
 
     def __post_init__(self) -> None:
+        if self.optimizer not in _OPTIMIZERS:
+            raise ValueError(
+                f'`optimizer` must be "adamw" or "lamb", not {self.optimizer!r}. '
+                "For another, call compile()."
+            )
         for name in ("learning_rate", "warmup", "weight_decay"):
             value = getattr(self, name)
             if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf:
                 raise ValueError(f"`{name}` must be a number, 0 or more, not {value!r}.")
 
-    def optimizer(self, model: keras.Model, first: int, last: int) -> keras.optimizers.Optimizer:
+    def make_optimizer(
+        self, model: keras.Model, first: int, last: int
+    ) -> keras.optimizers.Optimizer:
         """A new optimizer for batches `first` to `last` of a run."""
         updates = -(-last // self.accumulate)
         warmup = round(self.warmup * updates if self.warmup < 1 else self.warmup)
-        optimizer = backend().adamw(
+        optimizer = backend().optimizer(
+            _OPTIMIZERS[self.optimizer],
             learning_rate=WarmupThenDecay(
                 self.learning_rate, warmup, updates, first, self.accumulate
             ),
@@ -41,11 +52,13 @@ class Recipe:
         return optimizer
 
 
-def default_learning_rate(backbone: Transformer) -> float:
+def default_learning_rate(backbone: Transformer, optimizer: str | None) -> float:
     """The paper's rates for BERT-base. Narrower models need proportionally higher ones."""
     if not backbone.trainable_weights:
         return 3e-3
     base_rate = 3e-5 if backbone.trained else 1e-4
+    if optimizer == "lamb":  # whose steps are relative to the size of each weight
+        return 20 * base_rate
     return min(1e-3, base_rate * 768 / backbone.config.hidden_size)
 
 
@@ -54,7 +67,6 @@ def seed_dropout(model: keras.Model, seed: int) -> None:
     starts = np.random.default_rng(seed).integers(2**31, size=len(states))
     for state, start in zip(states, starts, strict=True):
         state.assign(np.array([start, 0]))
-    backend().seed(seed)
 
 
 @dataclass

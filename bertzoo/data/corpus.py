@@ -1,0 +1,141 @@
+"""Raw text for pretraining: which files, and which documents are in them."""
+
+import glob
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Literal, get_args
+
+from bertzoo.data.columns import Columns
+from bertzoo.data.formats import TABLE_SUFFIXES
+from bertzoo.data.lines import format_suffix, read_lines
+from bertzoo.data.reading import Layout, Reader
+from bertzoo.notices import did_you_mean
+from bertzoo.text.sentences import split_sentences
+from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.text.word_piece import train_word_piece
+
+Source = str | os.PathLike[str]
+DocumentKind = Literal["block", "file", "line"]
+
+_LONGEST_PART = 65536
+_VOCABULARY_SAMPLE = 50_000_000  # characters
+
+
+class Corpus:
+    """Documents in files of any size, read a little at a time.
+
+    Args:
+        paths: Files, folders and globs. Plain text, JSON Lines and CSV may be gzipped.
+        document: What a document is in plain text: a "block" of lines between blank lines, a
+            "file" or a "line". In a table it is a record.
+        title: In place of that, a regular expression for the line that begins a document.
+        text: A table's column of text, if that is unclear.
+        encoding: If not UTF-8.
+        cache_dir: Where the tokens are kept. By default ~/.cache/bertzoo, or $BERTZOO_CACHE.
+    """
+
+    def __init__(
+        self,
+        paths: Source | Iterable[Source],
+        *,
+        document: DocumentKind = "block",
+        title: str | None = None,
+        text: Columns | None = None,
+        encoding: str | None = None,
+        cache_dir: Source | None = None,
+    ) -> None:
+        if document not in get_args(DocumentKind):
+            hint = did_you_mean(str(document), get_args(DocumentKind))
+            raise ValueError(f"A document cannot be a {document!r}. {hint}")
+        try:
+            self._title = None if title is None else re.compile(title)
+        except re.error as error:
+            raise ValueError(f"The title {title!r} is not a regular expression: {error}") from None
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        self.paths = [Path(path).expanduser().absolute() for path in given]
+        self.document, self.title, self.text, self.encoding = document, title, text, encoding
+        self.cache_dir = cache_dir
+        if not self.files:
+            raise ValueError("The corpus is empty: no paths were given.")
+
+    @property
+    def files(self) -> list[Path]:
+        """Each file once, in the order of `paths` and then of their names."""
+        return list(dict.fromkeys(file for path in self.paths for file in _files_at(path)))
+
+    def __iter__(self) -> Iterator[str]:
+        """Each document's text."""
+        return ("".join(parts).strip() for parts in self.documents())
+
+    def documents(self) -> Iterator[Iterable[str]]:
+        """Each document as parts of its text, so that none has to fit in memory."""
+        for path in self.files:
+            if not path.stat().st_size:
+                continue
+            if format_suffix(path) in TABLE_SUFFIXES:
+                yield from self._records(path)
+            else:
+                for _, parts in groupby(self._numbered_parts(path), itemgetter(0)):
+                    yield map(itemgetter(1), parts)
+
+    def train_tokenizer(self, vocab_size: int = 30522, lowercase: bool = False) -> Tokenizer:
+        """A WordPiece tokenizer of at most `vocab_size` tokens. Hangul syllables stay whole."""
+        sample: list[str] = []
+        size, stride = 0, 1
+        sentences = (each for parts in self.documents() for each in split_sentences(parts))
+        for number, sentence in enumerate(sentences):
+            if number % stride == 0:
+                sample.append(unicodedata.normalize("NFC", sentence))
+                size += len(sentence)
+                if size > _VOCABULARY_SAMPLE:  # thin it out, to stay spread over the whole corpus
+                    sample, stride = sample[::2], 2 * stride
+                    size = sum(map(len, sample))
+        if not sample:
+            raise ValueError(f"The corpus is empty: {self.describe()} has no text.")
+        return train_word_piece(sample, vocab_size, lowercase)
+
+    def describe(self) -> str:
+        return f"{self.paths[0]}{' and the rest' * (len(self.paths) > 1)}"
+
+    def _records(self, path: Path) -> Iterator[list[str]]:
+        layout = Layout(text=self.text, encoding=self.encoding, skip_missing=True)
+        for example in Reader(path, layout, labelled=False):
+            parts = [example.x] if isinstance(example.x, str) else example.x
+            if not all(isinstance(part, str) for part in parts):
+                raise ValueError(f"In {path.name}, the column {self.text} does not hold text.")
+            yield ["\n".join(parts)]
+
+    def _numbered_parts(self, path: Path) -> Iterator[tuple[int, str]]:
+        """The lines that have text, or parts of long ones, each with its document's number."""
+        number, begins_line = 0, True
+        for part in read_lines(path, self.encoding, _LONGEST_PART):
+            if "\0" in part:
+                raise ValueError(f"{path} is binary, or UTF-16 without --encoding. It is not text.")
+            is_blank = begins_line and not part.strip()
+            if begins_line and self._title:
+                number += bool(self._title.fullmatch(part.strip()))
+            elif begins_line:
+                number += self.document == "line" or (self.document == "block" and is_blank)
+            begins_line = part.endswith(("\n", "\r"))
+            if not is_blank:
+                yield number, part
+
+
+def _files_at(path: Path) -> list[Path]:
+    """Hidden files and folders are left out unless they are named."""
+    pattern = glob.escape(str(path)) if path.exists() else str(path)
+    matches = [
+        Path(match)
+        for ending in ("", "/**")
+        for match in glob.glob(pattern + ending, recursive=True)  # noqa: PTH207
+    ]
+    if files := sorted({match for match in matches if match.is_file()}):
+        return files
+    if path.is_dir():
+        raise ValueError(f"The corpus is empty: there are no files in {path}.")
+    raise FileNotFoundError(f"There is no file or folder {path}.")

@@ -1,0 +1,74 @@
+"""Which stretches of a corpus fill a row of pretraining examples."""
+
+import random
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bertzoo.text.documents import SENTENCE, WORD, MappedText
+
+SHORT_SHARE = 0.1  # of rows begin with a short example, as fine-tuning's texts mostly are
+_LEAST_ROOM = 8  # a row with less is full
+
+
+class Example(NamedTuple):
+    first: range
+    second: range = range(0)
+    follows: bool | None = None  # None for a text alone
+
+
+@dataclass(frozen=True)
+class Pairing:
+    width: int
+    nsp: bool
+    special_tokens: int  # in an example
+
+    @property
+    def most_examples(self) -> int:
+        return max(1, self.width // 4)
+
+    def fill_row(self, text: MappedText, position: int, rng: random.Random) -> list[Example]:
+        """Examples from `position` on, until the row is full. None crosses a document's end."""
+        examples: list[Example] = []
+        free = self.width
+        while position < text.span.stop and len(examples) < self.most_examples:
+            room = free - self.special_tokens
+            if not examples and rng.random() < SHORT_SHARE:
+                room = rng.randint(2, room)
+            document = text.document_at(position)
+            start = _beginning(text, max(document.start, position - room // 2), position)
+            stretch = range(start, min(start + room, document.stop))
+            examples.append(_pair(text, stretch, document, rng) if self.nsp else Example(stretch))
+            free -= self.special_tokens + len(examples[-1].first) + len(examples[-1].second)
+            position = stretch.stop
+            if free < _LEAST_ROOM:
+                break
+        return examples
+
+
+def _pair(text: MappedText, stretch: range, document: range, rng: random.Random) -> Example:
+    """Cut between two sentences, or failing that two words. Half the time, swap the second part."""
+    for mark in (SENTENCE, WORD):
+        if cuts := text.all_marks(mark, stretch.start + 1, stretch.stop):
+            break
+    else:
+        return Example(stretch)
+    cut = rng.choice(cuts)
+    first, second = range(stretch.start, cut), range(cut, stretch.stop)
+    if rng.random() < 0.5:
+        return Example(first, second, follows=True)
+
+    position = rng.randrange(text.span.start, text.span.stop - len(document))
+    position += len(document) * (position >= document.start)
+    other = text.document_at(position)
+    # It is as long as the true part and begins alike, so that only its meaning gives it away.
+    position = max(other.start, min(position, other.stop - len(second)))
+    start = _beginning(text, max(other.start, position - 512), position, mark)
+    return Example(first, range(start, min(start + len(second), other.stop)), follows=False)
+
+
+def _beginning(text: MappedText, earliest: int, position: int, mark: int = SENTENCE) -> int:
+    """Back from `position` to the start of its sentence or, if that is too far, of its word."""
+    for each in (mark, WORD):
+        if (found := text.last_mark(each, earliest, position)) is not None:
+            return found
+    return position

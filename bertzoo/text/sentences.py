@@ -1,0 +1,35 @@
+"""Prose to sentences, a little at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import sentencex
+
+# The splitter never cuts inside quotes, so a stray quote joins sentences as far as it can see.
+_CHARACTERS_AT_ONCE = 2000
+
+
+def split_sentences(parts: Iterable[str]) -> Iterator[str]:
+    """The sentences of one text, which may come cut anywhere into parts of any size."""
+    waiting = ""
+    for part in parts:
+        for start in range(0, len(part), _CHARACTERS_AT_ONCE):
+            waiting += part[start : start + _CHARACTERS_AT_ONCE]
+            if len(waiting) >= 2 * _CHARACTERS_AT_ONCE:
+                sentences = _split(waiting[:_CHARACTERS_AT_ONCE])
+                if len(sentences) > 1:  # the last may be unfinished
+                    end = waiting.rfind(sentences.pop(), 0, _CHARACTERS_AT_ONCE)
+                else:
+                    end = _last_space(waiting[:_CHARACTERS_AT_ONCE])
+                    sentences = [waiting[:end].strip()]
+                yield from filter(None, sentences)
+                waiting = waiting[end:]
+    yield from _split(waiting)
+
+
+def _split(text: str) -> list[str]:
+    # The English rules cut Korean at the same marks, and know the abbreviations that it borrows.
+    return [sentence.strip() for sentence in sentencex.segment("en", text) if sentence.strip()]
+
+
+def _last_space(text: str) -> int:
+    return max(text.rfind(" "), text.rfind("\n")) + 1 or len(text)

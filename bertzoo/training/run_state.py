@@ -1,0 +1,102 @@
+"""Checkpoints of a training run: one safetensors file each, with everything that it needs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+import safetensors.numpy
+
+from bertzoo.storage import FORMAT_VERSION, check_format_version, remove_drafts, replacing_file
+
+_NAME = re.compile(r"step-(\d+)\.safetensors")
+
+
+@dataclass
+class RunState:
+    """What a checkpoint holds besides the variables."""
+
+    name: str  # random, the same for the whole run
+    seed: int
+    fixed: dict[str, Any]  # what may not change, by what to call it in a refusal
+    recipe: dict[str, Any]  # what may
+    origins: list[str]  # digests of the weights that the run began with and that it has now
+    step: int  # batches done, which is also the position in the data
+    history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
+
+
+class CheckpointFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def files(self) -> list[Path]:
+        """Oldest first."""
+        found = [path for path in self.path.glob("step-*") if _NAME.fullmatch(path.name)]
+        return sorted(found, key=lambda path: (len(path.name), path.name))
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out, and clear what a killed save left."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / "lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise OSError(f"Another run is using {self.path}.") from None
+        with lock:
+            remove_drafts(self.path)
+            yield
+
+    def latest(self) -> RunState | None:
+        if not self.files():
+            return None
+        with self._open_latest() as file:
+            check_format_version(int(file.metadata()["format_version"]))
+            return RunState(**json.loads(file.metadata()["run"]))
+
+    def restore(self, model: keras.Model) -> None:
+        with self._open_latest() as file:
+            for name, variable in _variables(model).items():
+                variable.assign(file.get_tensor(name).astype(variable.dtype, copy=False))
+
+    def save(self, model: keras.Model, state: RunState, keep: int) -> None:
+        """Raises FloatingPointError, and writes nothing, unless every number is finite."""
+        arrays = {
+            name: np.asarray(keras.ops.convert_to_numpy(variable.value), order="C")
+            for name, variable in _variables(model).items()
+        }
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise FloatingPointError
+        metadata = {"format_version": str(FORMAT_VERSION), "run": json.dumps(asdict(state))}
+        with replacing_file(self.path / f"step-{state.step:08}.safetensors") as draft:
+            try:
+                safetensors.numpy.save_file(arrays, draft, metadata)
+            except safetensors.SafetensorError as error:
+                raise OSError(f"Could not write a checkpoint to {self.path}: {error}") from None
+        for old in self.files()[:-keep]:
+            old.unlink()
+
+    def _open_latest(self) -> Any:
+        path = self.files()[-1]
+        try:
+            return safetensors.safe_open(path, framework="numpy")
+        except safetensors.SafetensorError as error:
+            raise ValueError(
+                f"{path} is damaged ({error}). Delete it to resume from the one before, if any."
+            ) from None
+
+
+def _variables(model: keras.Model) -> dict[str, keras.Variable]:
+    """The weights and dropout seeds, then the optimizer's step, moments and loss scale."""
+    groups = {"model": model.variables, "optimizer": model.optimizer.variables}
+    return {
+        f"{group}/{index}": variable
+        for group, variables in groups.items()
+        for index, variable in enumerate(variables)
+    }
