@@ -3,24 +3,16 @@ import numpy as np
 import pytest
 
 from bertzoo import presets
-from bertzoo.checkpoints.families import BERT
-from bertzoo.checkpoints.weights import export_weights
 from bertzoo.training.batches import Batching
 from bertzoo.training.examples import ExampleBatches
 from bertzoo.training.recipe import WarmupThenDecay
 from bertzoo.training.rows import read_rows
 
 import tiny
-from tiny import array, assert_close, assert_same_weights
+from tiny import array, assert_close, assert_same_weights, assert_weights_equal_theirs
 
 X = tiny.texts(11)
 Y = [index % 3 for index in range(11)]
-
-
-def assert_weights_equal_theirs(model, oracle, tolerance):
-    theirs = {name.removeprefix("bert."): each for name, each in oracle.state_dict().items()}
-    for name, read in export_weights(model, BERT).items():
-        assert_close(read(), theirs[name], tolerance)
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ import pytest
 from bertzoo import presets
 
 import tiny
-from test_fit import assert_weights_equal_theirs
-from tiny import array, assert_close
+from tiny import array, assert_close, assert_weights_equal_theirs
 
 BY_HEART = {"epochs": 80, "learning_rate": 1e-2, "seed": 0, "verbose": 0}
 

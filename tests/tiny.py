@@ -37,6 +37,14 @@ def texts(count, longest=20, seed=0):
     return [" ".join(rng.choices(WORDS, k=rng.randint(1, longest))) for _ in range(count)]
 
 
+def documents(count, sentences=12, seed=0):
+    rng = random.Random(seed)
+    return [
+        " ".join(f"Ann {each}." for each in texts(rng.randint(1, sentences), 8, rng.random()))
+        for _ in range(count)
+    ]
+
+
 def write_vocabulary(folder):
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", encoding="utf-8")
     return folder / "vocab.txt"
@@ -109,10 +117,31 @@ def assert_same_weights(first, second, tolerance=1e-5):
         assert_close(a, b, tolerance)
 
 
-def run_python(code, *arguments, check=True, **environment):
-    """Run code in a new process. A variable set to None is unset."""
+def assert_weights_equal_theirs(model, oracle, tolerance):
+    from bertzoo.checkpoints.checkpoint import Checkpoint
+
+    prefix = f"{oracle.base_model_prefix}."
+    theirs = {name.removeprefix(prefix): each for name, each in oracle.state_dict().items()}
+    for name, read in Checkpoint.from_model(model, "ours").tensors().items():
+        assert_close(read(), theirs[name], tolerance)
+
+
+def start_python(code, *arguments, **environment):
+    """Start code in a new process. A variable set to None is unset."""
     variables = {name: str(value) for name, value in (os.environ | environment).items() if value}
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    result = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8")
-    assert not check or result.returncode == 0, result.stderr
-    return result
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=variables, stdout=pipe, stderr=pipe, encoding="utf-8")
+
+
+def finish(process, check=True):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert not check or process.returncode == 0, err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def run_python(code, *arguments, check=True, **environment):
+    return finish(start_python(code, *arguments, **environment), check)

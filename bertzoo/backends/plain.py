@@ -124,7 +124,7 @@ class Backend:
     def replicas(self) -> Replicas:
         return Replicas()
 
-    def prepare_to_fit(self, model: keras.Model) -> None:
+    def prepare_to_fit(self, model: keras.Model, batch: Any) -> None:
         """Called once the model and its optimizer are built."""
 
     def replica_number(self) -> Any:

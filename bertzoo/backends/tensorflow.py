@@ -91,6 +91,12 @@ class Backend(plain.Backend):
     def compiles_training(self) -> bool:
         return self.replicas().count == 1  # Keras has no XLA across replicas
 
+    def prepare_to_fit(self, model: keras.Model, batch: Any) -> None:
+        if self.replicas().count > 1:
+            # Keras would build the loss and metrics on the mean of the replicas' token ids.
+            tensors = keras.tree.map_structure(tf.constant, batch)
+            tf.distribute.get_strategy().run(model.test_step, (tensors,))
+
     def replica_number(self) -> Any:
         context = tf.distribute.get_replica_context()
         return tf.cast(context.replica_id_in_sync_group, tf.uint32) if context else 0

@@ -76,7 +76,7 @@ class Backend(plain.Backend):
         count = distributed.get_world_size()
         return plain.Replicas(count, distributed.get_rank(), count)
 
-    def prepare_to_fit(self, model: keras.Model) -> None:
+    def prepare_to_fit(self, model: keras.Model, batch: Any) -> None:
         if self.replicas().count > 1:
             # DDP must be made anew: it knows only the weights that trained when it was made.
             model.ddp_model = model.train_function = None

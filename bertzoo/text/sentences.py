@@ -14,7 +14,7 @@ def split_sentences(parts: Iterable[str]) -> Iterator[str]:
     for part in parts:
         for start in range(0, len(part), _CHARACTERS_AT_ONCE):
             waiting += part[start : start + _CHARACTERS_AT_ONCE]
-            if len(waiting) >= 2 * _CHARACTERS_AT_ONCE:
+            while len(waiting) >= 2 * _CHARACTERS_AT_ONCE:
                 sentences = _split(waiting[:_CHARACTERS_AT_ONCE])
                 if len(sentences) > 1:  # the last may be unfinished
                     end = waiting.rfind(sentences.pop(), 0, _CHARACTERS_AT_ONCE)

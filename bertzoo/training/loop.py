@@ -24,7 +24,7 @@ def run_keras_fit(
     history = _History()
     whole_run = _WholeRun([*callbacks, history], model=model, epochs=epochs, verbose=0)
     history.restore(state)
-    backend().prepare_to_fit(model)
+    backend().prepare_to_fit(model, batches.share(state.step, 0))
     model.stop_training = False
     whole_run.begin(steps=per_epoch)
     logs: dict[str, Any] = {}
