@@ -9,11 +9,12 @@ from bertzoo.data.reading import read
 
 if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks
+    from bertzoo.tasks import Siamese
     from bertzoo.training.replicas import distribute
 
 __version__ = "0.1.0"
-__all__ = ["Corpus", "backbones", "distribute", "layers", "presets", "read", "tasks"]
-_HOMES = {"distribute": "bertzoo.training.replicas"}
+__all__ = ["Corpus", "Siamese", "backbones", "distribute", "layers", "presets", "read", "tasks"]
+_HOMES = {"Siamese": "bertzoo.tasks", "distribute": "bertzoo.training.replicas"}
 
 startup.watch_for_keras()
 

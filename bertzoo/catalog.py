@@ -20,6 +20,7 @@ class Preset(NamedTuple):
     source: str
     license: str
     revision: str | None = None
+    options: dict[str, Any] = {}  # noqa: RUF012  (of the task)
 
 
 @functools.cache

@@ -47,7 +47,7 @@ def load(
         as_saved = task in (None, model.task) and policy == model.dtype_policy.name
         if as_saved and weights and not options:
             return model
-        checkpoint = Checkpoint.from_model(model, os.fspath(source))
+        checkpoint = Checkpoint.from_model(model.product, os.fspath(source))
     else:
         checkpoint = Checkpoint.from_files(Files(source, revision), weights)
     given, max_length = options.pop("tokenizer", None), options.pop("max_length", None)
@@ -67,10 +67,11 @@ def tokenizer(source: Source) -> Tokenizer:
 def save(model: "Task", folder: Source) -> None:
     """Write a Hugging Face folder that `load` and transformers open, or else a `.keras` file.
 
-    If the save fails or is killed, an earlier one stays whole. Other files are left alone.
+    If the save fails or is killed, an earlier one stays whole. Other files are left alone. An
+    embedder's folder opens in sentence-transformers too, and a `Siamese` saves its embedder's.
     """
     from bertzoo.backends import backend
-    from bertzoo.checkpoints.checkpoint import Checkpoint
+    from bertzoo.checkpoints.checkpoint import write_folder
     from bertzoo.tasks import Task
 
     if not isinstance(model, Task):
@@ -80,7 +81,7 @@ def save(model: "Task", folder: Source) -> None:
     elif not backend().replicas().process:  # of several processes, the first writes
         if model.options.get("layer_mix"):
             warn("transformers has no layer mix, so only bertzoo can run this folder.")
-        Checkpoint.from_model(model, model.name).write(Path(folder).expanduser())
+        write_folder(model.product, Path(folder).expanduser())
 
 
 def _is_keras_file(source: Source) -> bool:

@@ -30,15 +30,18 @@ SAVED_CLASSES = {
         "Pooler",
         "Projection",
         "SelfAttention",
+        "VectorHead",
     ),
     "bertzoo.backbones": ("Transformer",),
     "bertzoo.tasks": (
         "Backbone",
         "Classification",
+        "Embedding",
         "MultipleChoice",
         "Pretraining",
         "QuestionAnswering",
         "Regression",
+        "Siamese",
         "Tagging",
     ),
 }

@@ -38,12 +38,12 @@ def replacing_files(folder: Path) -> Iterator[Path]:
     """Yield an empty folder whose files then all replace their namesakes in `folder`, or none do.
 
     Several files cannot be renamed at once, so one rename commits the whole draft and its files
-    move out afterwards. `current_files` sees through a move that was cut short.
+    move out afterwards. `current_file` sees through a move that was cut short.
     """
     _move_committed(folder)
     with _draft_folder(folder) as draft:
         yield draft
-        for file in draft.iterdir():
+        for file in _files_under(draft):
             _flush(file)
         draft.rename(folder / _COMMITTED)
     _move_committed(folder)
@@ -64,9 +64,11 @@ def check_writable(folder: Path) -> None:
         raise OSError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
-def current_files(folder: Path) -> dict[str, Path]:
-    """The folder's files by name, as its last committed save left them."""
-    return {file.name: file for file in [*folder.iterdir(), *folder.glob(f"{_COMMITTED}/*")]}
+def current_file(folder: Path, name: str) -> Path | None:
+    """A file of the folder, as its last committed save left it."""
+    return next(
+        (path for path in (folder / _COMMITTED / name, folder / name) if path.is_file()), None
+    )
 
 
 @contextmanager
@@ -82,9 +84,15 @@ def _draft_folder(parent: Path) -> Iterator[Path]:
 def _move_committed(folder: Path) -> None:
     committed = folder / _COMMITTED
     if committed.is_dir():
-        for file in list(committed.iterdir()):
-            file.replace(folder / file.name)
-        committed.rmdir()
+        for file in _files_under(committed):
+            target = folder / file.relative_to(committed)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
+        shutil.rmtree(committed)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _flush(path: Path) -> None:

@@ -48,10 +48,19 @@ def assemble(
         changes.setdefault("num_heads", max(1, changes["hidden_size"] // 64))
     config = dataclasses.replace(read_config(checkpoint.settings, family, origin), **changes)
 
+    modules = checkpoint.modules() if checkpoint.modules and task in (None, "embedding") else None
     tokenizer = tokenizer or checkpoint.tokenizer()
-    limit = min(tokenizer.max_length, config.max_positions) if max_length is None else max_length
     tensors = checkpoint.tensors() if weights else {}
     trained_task, trained_options = read_task(checkpoint.settings, family, tensors)
+    limit = tokenizer.max_length
+    if modules:
+        trained_task, trained_options = "embedding", modules.options
+        tokenizer, limit = (
+            tokenizer.lowercasing() if modules.lowercase else tokenizer,
+            modules.max_length or limit,
+        )
+        tensors = tensors | (modules.tensors if weights and "dense" not in options else {})
+    limit = min(limit, config.max_positions) if max_length is None else max_length
     if task is None and trained_task not in TASKS:
         raise ValueError(
             f"{origin} is a {trained_task}, whose head bertzoo does not have. "
@@ -66,7 +75,7 @@ def assemble(
     if cls.task == trained_task:
         options = trained_options | options
 
-    pooler = cls.uses_pooler(options)
+    pooler = needs_pooler = cls.uses_pooler(options)
     if pooler is None:
         pooler = not weights or f"{family.backbone['pooler']}.weight" in tensors
     config = dataclasses.replace(config, pooler=pooler)
@@ -74,7 +83,7 @@ def assemble(
     model = cls(backbone, tokenizer.with_max_length(limit), **options)
     if weights:
         fill_weights(model, family, tensors, origin)
-        parts = model.heads | ({"pooler": backbone.pooler} if pooler else {})
+        parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
         if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
             warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")
     return model

@@ -1,5 +1,6 @@
 """A stored model, whatever it was stored as, and the folder that we store one in."""
 
+import functools
 import json
 import re
 import shutil
@@ -14,12 +15,21 @@ import safetensors.numpy
 
 from bertzoo.checkpoints.families import BERT, Family
 from bertzoo.checkpoints.files import Files
+from bertzoo.checkpoints.sentence_modules import (
+    MODULES_FILE,
+    SentenceModules,
+    dense_place,
+    has_modules,
+    module_files,
+    read_modules,
+    transformer_folder,
+)
 from bertzoo.checkpoints.settings import Settings, family_of, write_settings
 from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.storage import check_writable, replacing_files
-from bertzoo.tasks import Task
+from bertzoo.tasks import Embedding, Task
 from bertzoo.text.tokenizer import Tokenizer
 
 
@@ -32,54 +42,80 @@ class Checkpoint:
     settings: Settings
     tensors: Callable[[], Tensors]
     tokenizer: Callable[[], Tokenizer]
+    modules: Callable[[], SentenceModules] | None = None  # if it is a sentence embedder
 
     @classmethod
     def from_files(cls, files: Files, weights: bool) -> Self:
+        outer, modules = files, None
         if files.preset and not weights:  # the manifest is enough, so this works offline
             family = family_of({"model_type": files.preset.family}, files.name)
             settings = {
                 family.config[ours]: value for ours, value in files.preset.architecture.items()
             }
             settings["architectures"] = [family.classes[files.preset.task]]
-        elif stored := files.json("config.json"):
-            family, settings = family_of(stored, files.name), stored
+            if files.preset.task == "embedding":
+                modules = functools.partial(SentenceModules, files.preset.options, {})
         else:
-            raise FileNotFoundError(f"{files.name} has no config.json, so it is not a saved model.")
+            if has_modules(outer):
+                files = outer.within(transformer_folder(outer))
+                modules = functools.partial(read_modules, outer)
+            if not (settings := files.json("config.json")):
+                raise FileNotFoundError(
+                    f"{files.name} has no config.json, so it is not a saved model."
+                )
+            family = family_of(settings, files.name)
         return cls(
-            files.name,
+            outer.name,
             family,
             settings,
             lambda: read_tensors(files, family),
             lambda: read_tokenizer(files),
+            modules,
         )
 
     @classmethod
     def from_model(cls, model: Task, origin: str) -> Self:
+        tensors, modules = export_weights(model, BERT), None
+        if isinstance(model, Embedding):
+            dense = {name: tensors.pop(name) for name in list(tensors) if name.startswith("dense.")}
+            modules = functools.partial(SentenceModules, model.options, dense)
         settings = write_settings(model, BERT)
-        return cls(
-            origin, BERT, settings, lambda: export_weights(model, BERT), lambda: model.tokenizer
-        )
+        return cls(origin, BERT, settings, lambda: tensors, lambda: model.tokenizer, modules)
 
-    def write(self, folder: Path) -> None:
-        check_can_save_to(folder)
-        # transformers keeps the backbone of a model with a head under the family's name.
-        is_bare = self.settings["architectures"] == [self.family.classes["backbone"]]
-        heads, prefix = tuple(self.family.heads.values()), f"{self.family.model_type}."
-        tensors = {
+
+def write_folder(model: Task, folder: Path) -> None:
+    check_can_save_to(folder)
+    checkpoint = Checkpoint.from_model(model, model.name)
+    family, settings = checkpoint.family, checkpoint.settings
+    texts = {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
+    texts |= tokenizer_files(model.tokenizer)
+    # transformers keeps the backbone of a model with a head under the family's name.
+    is_bare = settings["architectures"] == [family.classes["backbone"]]
+    heads, prefix = tuple(family.heads.values()), f"{family.model_type}."
+    weights = {
+        "model.safetensors": {
             name if is_bare or name.startswith(heads) else prefix + name: read()
-            for name, read in self.tensors().items()
+            for name, read in checkpoint.tensors().items()
         }
-        texts = {"config.json": json.dumps(self.settings, indent=2, ensure_ascii=False)}
-        with replacing_files(folder) as draft:
-            for name, text in (texts | tokenizer_files(self.tokenizer())).items():
-                (draft / name).write_text(text, encoding="utf-8")
+    }
+    if isinstance(model, Embedding) and checkpoint.modules:
+        texts |= module_files(model)
+        for name, read in checkpoint.modules().tensors.items():
+            file, stored_name = dense_place(name)
+            weights.setdefault(file, {})[stored_name] = read()
+
+    with replacing_files(folder) as draft:
+        for name, text in texts.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text, encoding="utf-8")
+        for name, tensors in weights.items():
             try:
-                safetensors.numpy.save_file(tensors, draft / "model.safetensors", {"format": "pt"})
+                safetensors.numpy.save_file(tensors, draft / name, {"format": "pt"})
             except safetensors.SafetensorError as error:
                 raise OSError(f"Could not write the weights to {folder}: {error}") from None
-            shutil.copymode(
-                draft / "config.json", draft / "model.safetensors"
-            )  # it is born private
+            shutil.copymode(draft / "config.json", draft / name)  # it is born private
+    if MODULES_FILE not in texts:  # an earlier embedder's would make this one look like it
+        (folder / MODULES_FILE).unlink(missing_ok=True)
 
 
 def read_keras_file(path: Path) -> Task:

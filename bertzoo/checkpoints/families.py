@@ -21,6 +21,7 @@ BERT = Family(
     model_type="bert",
     classes={
         "backbone": "BertModel",
+        "embedding": "BertModel",
         "pretraining": "BertForPreTraining",
         "masked-tokens": "BertForMaskedLM",
         "classification": "BertForSequenceClassification",

@@ -1,5 +1,6 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+import copy
 import json
 import os
 import re
@@ -8,7 +9,7 @@ from typing import Any
 
 from bertzoo import catalog
 from bertzoo.notices import did_you_mean
-from bertzoo.storage import current_files
+from bertzoo.storage import current_file
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
@@ -20,12 +21,12 @@ class Files:
         self.name, path = os.fspath(source), Path(source).expanduser()
         self.preset = None
         self._repository, self._revision = None, revision
-        self._local: dict[str, Path] = {}
+        self._folder, self._prefix = path, ""
         if path.is_dir():
-            self._local = current_files(path)
-        elif path.is_file():
+            return
+        if path.is_file():
             raise ValueError(f"{source} is a file. A model is a folder or a .keras file.")
-        elif source in catalog.names():
+        if source in catalog.names():
             self.preset = catalog.info(self.name)
             self._repository, self._revision = self.preset.source, revision or self.preset.revision
         elif isinstance(source, str) and _HUB_ID.fullmatch(source):
@@ -33,13 +34,23 @@ class Files:
         else:
             raise FileNotFoundError(f"There is no folder {source}.")
 
+    def within(self, subfolder: str) -> "Files":
+        if not subfolder:
+            return self
+        inner = copy.copy(self)
+        inner.name, inner._prefix = f"{self.name}/{subfolder}", f"{self._prefix}{subfolder}/"
+        return inner
+
     def get(self, name: str) -> Path | None:
+        name = self._prefix + name
+        if Path(name).anchor or ".." in Path(name).parts:
+            raise ValueError(f"{self.name} names {name}, a file outside itself.")
         if self._repository:
             path = self._download(self._repository, name) / name
             return path if path.exists() else None
-        return self._local.get(name)
+        return current_file(self._folder, name)
 
-    def json(self, name: str) -> dict[str, Any] | None:
+    def json(self, name: str) -> Any:
         path = self.get(name)
         try:
             return json.loads(path.read_bytes()) if path else None
@@ -61,7 +72,7 @@ class Files:
             folder = snapshot_download(
                 repository,
                 revision=self._revision,
-                allow_patterns=[name, "config.json"],  # it complains if nothing matches
+                allow_patterns=[name, "config.json", "modules.json"],  # something must match
                 tqdm_class=QuietIfQuick,
             )
         except Exception as error:  # the hub's errors and its HTTP library's share no base

@@ -66,7 +66,7 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
         if any(name.startswith(prefix) for name in stored)
     }
     architecture = (settings.get("architectures") or [family.classes["backbone"]])[0]
-    tasks = {theirs: ours for ours, theirs in family.classes.items()}
+    tasks = {theirs: ours for ours, theirs in reversed(family.classes.items())}
     task = tasks.get(architecture, architecture if has else "backbone")
     options = {
         name: value
@@ -113,7 +113,8 @@ def write_settings(model: Task, family: Family) -> Settings:
         "bertzoo": {
             "format_version": FORMAT_VERSION,
             "class": family.classes[task],
-            **model.options,
+            # An embedder's are in sentence-transformers' files, which that library keeps current.
+            **({} if model.task == "embedding" else model.options),
         },
     }
     if model.task == "regression":

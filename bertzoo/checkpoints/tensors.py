@@ -21,15 +21,19 @@ _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 def read_tensors(files: Files, family: Family) -> Tensors:
     """By their names in the family's tables, whichever spelling the file uses."""
     tensors: Tensors = {}
-    for path in _weight_files(files):
-        for stored_name, read in _open(path).items():
-            name = stored_name.removeprefix(f"{family.model_type}.")
-            name = re.sub(r"(gamma|beta)$", lambda old: _OLD_SUFFIXES[old[0]], name)
-            if name in tensors:
-                raise ValueError(f"{files.name} holds the weight {name} twice.")
-            if not name.endswith("position_ids"):
-                tensors[name] = read
+    for stored_name, read in open_tensors(files).items():
+        name = stored_name.removeprefix(f"{family.model_type}.")
+        name = re.sub(r"(gamma|beta)$", lambda old: _OLD_SUFFIXES[old[0]], name)
+        if name in tensors:
+            raise ValueError(f"{files.name} holds the weight {name} twice.")
+        if not name.endswith("position_ids"):
+            tensors[name] = read
     return tensors
+
+
+def open_tensors(files: Files) -> Tensors:
+    """By the names that they are stored under."""
+    return {name: read for path in _weight_files(files) for name, read in _open(path).items()}
 
 
 def _weight_files(files: Files) -> list[Path]:

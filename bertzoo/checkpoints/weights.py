@@ -90,6 +90,9 @@ def _links(model: Task, family: Family) -> Iterator[_Link]:
                         yield _Link(part, weight, [f"{name}.{suffix}" for name in names])
                 elif found is not None:
                     yield _Link(part, found, names)
+    for index, layer in enumerate(getattr(model, "dense_layers", [])):
+        for weight in layer.weights:
+            yield _Link(layer.name, weight, [f"dense.{index}.{_SUFFIXES[weight.name]}"])
 
 
 def _child(parent: Any, name: str) -> Any:

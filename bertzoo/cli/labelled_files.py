@@ -15,7 +15,7 @@ from bertzoo.data.reading import Layout, Reader
 class LabelledFile:
     reader: Reader
     x: list[Any]
-    y: list[Any]
+    y: Any  # None if the examples need no labels
     row_numbers: list[int]
 
     @classmethod

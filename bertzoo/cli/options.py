@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -15,6 +15,15 @@ Dtype = Annotated[str, Option(help="float32, mixed_bfloat16, mixed_float16 or au
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 NoAnswer = Annotated[
     bool, Option("--no-answer", help="Allow the empty answer, for a published SQuAD 2.0 model.")
+]
+
+MaxLength = Annotated[int | None, Option(help="Tokens in a text or window.")]
+Pooling = Annotated[
+    Literal["mean", "cls", "max"] | None, Option(help="By default the model's own, or else mean.")
+]
+Objective = Annotated[
+    Literal["sts", "nli", "contrastive", "triplet"] | None,
+    Option(help="For an embedder: scored pairs, labelled pairs, matching pairs, or triples."),
 ]
 
 # Training
@@ -43,6 +52,9 @@ EmptyLabels = Annotated[
     bool, Option("--empty-labels", help="Multi-label: an empty cell means that no label applies.")
 ]
 Options = Annotated[list[str] | None, Option(help="The column of an option. Repeat it for each.")]
+Negative = Annotated[
+    list[str] | None, Option(help="The column of a text that does not match. Repeat it for each.")
+]
 MultiLabel = Annotated[
     str | None, Option(metavar="SEPARATOR", help="A cell holds several labels, split on this.")
 ]
@@ -59,7 +71,7 @@ ExtraCells = Annotated[
 ]
 
 
-def layout_from(arguments: dict[str, Any], task: str) -> Layout:
+def layout_from(arguments: dict[str, Any], task: str | None) -> Layout:
     """Gather the options above from a command's arguments."""
     names = {field.name for field in dataclasses.fields(Layout)}
     given = {name: value for name, value in arguments.items() if name in names and value != ()}

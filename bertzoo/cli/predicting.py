@@ -51,6 +51,10 @@ def predict(
     if output:
         check_output(output)
     tuned = load_fine_tuned(model, dtype, no_answer)
+    if tuned.task == "embedding":
+        raise ValueError(
+            f"{model} makes sentence vectors. Use `bertzoo embed` or `bertzoo search`."
+        )
     if file:
         reader = Reader(file, shared.layout_from(context.params, tuned.task), labelled=False)
         records = _stream(tuned, reader, with_columns=bool(output))

@@ -21,7 +21,7 @@ def presets(
         print_json(preset._asdict() for preset in chosen)
     elif name:
         fields = chosen[0]._asdict()
-        fields |= fields.pop("architecture")
+        fields |= fields.pop("architecture") | fields.pop("options")
         print_columns((key, str(value)) for key, value in fields.items())
     else:
         print_columns(

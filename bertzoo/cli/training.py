@@ -35,7 +35,9 @@ def train(
     learning_rate: shared.LearningRate = None,
     accumulate: shared.Accumulate = None,
     recompute: shared.Recompute = False,
-    max_length: Annotated[int | None, Option(help="Tokens in a text or window.")] = None,
+    max_length: shared.MaxLength = None,
+    objective: shared.Objective = None,
+    pooling: shared.Pooling = None,
     balance: Annotated[bool, Option("--balance", help="Weigh all labels alike.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train the head alone.")] = False,
     layer_mix: Annotated[bool, Option("--layer-mix", help="Learn a mix of all layers.")] = False,
@@ -47,6 +49,7 @@ def train(
     pair: shared.Pair = None,
     label: shared.Label = None,
     options: shared.Options = None,
+    negative: shared.Negative = None,
     multi_label: shared.MultiLabel = None,
     empty_labels: shared.EmptyLabels = False,
     sheet: shared.Sheet = None,
@@ -60,30 +63,34 @@ def train(
 ) -> None:
     """Fine-tune a model on a labelled file, and save its best epoch. Run it again to resume."""
     check_writable(output)
-    layout = shared.layout_from(context.params, task)
+    kind = _kind_of_file(task, objective)
+    layout = shared.layout_from(context.params, kind)
     data = LabelledFile.read(file, layout)
     held = LabelledFile.read(validation, layout) if validation else None
 
-    settings: dict[str, Any] = {
-        "max_length": max_length,
-        "freeze": freeze,
-        "layer_mix": layer_mix or None,
-    }
-    if labels := data.label_counts():
-        settings["labels"] = sorted(labels)
+    labels = sorted(data.label_counts()) or None
+    given = {"freeze": freeze, "layer_mix": layer_mix, "pooling": pooling}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value}
+    if labels and not objective:
+        settings["labels"] = labels
     if task == "classification":
         settings["multi_label"] = data.has_label_lists
     run = RunFolder(output, seed, tensorboard)
     warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
-    tuned = bertzoo.presets.load(model, task, dtype=dtype, **settings)
+    tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
+    if objective:
+        tuned = bertzoo.Siamese(tuned, objective, labels)
     for each in filter(None, (data, held)):
         each.fit_to(tuned)
 
-    x, y, validation_data = data.x, data.y, held and (held.x, held.y)
-    if not held and (aside := choose_held_out(task, x, y, validation_share, seed)):
+    x, y = data.x, data.y
+    validation_data: Any = held and (held.x, held.y)
+    if not held and (aside := choose_held_out(kind, x, y, validation_share, seed)):
         run.say(f"Holding out {len(aside):,} examples for validation.")
-        validation_data = [x[at] for at in sorted(aside)], [y[at] for at in sorted(aside)]
-        x, y = ([each for at, each in enumerate(part) if at not in aside] for part in (x, y))
+        validation_data = tuple(part and [part[at] for at in sorted(aside)] for part in (x, y))
+        x, y = (
+            part and [each for at, each in enumerate(part) if at not in aside] for part in (x, y)
+        )
     if not validation_data:
         run.say("Nothing is held out for validation, so the last epoch is saved.")
 
@@ -116,10 +123,13 @@ def evaluate(
     model: shared.Model,
     dtype: shared.Dtype = "float32",
     no_answer: shared.NoAnswer = False,
+    objective: shared.Objective = None,
+    pooling: shared.Pooling = None,
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
     options: shared.Options = None,
+    negative: shared.Negative = None,
     multi_label: shared.MultiLabel = None,
     empty_labels: shared.EmptyLabels = False,
     sheet: shared.Sheet = None,
@@ -131,9 +141,18 @@ def evaluate(
     extra_cells: shared.ExtraCells = False,
     json: shared.Json = False,
 ) -> None:
-    """Score a fine-tuned model on a labelled file."""
-    tuned = load_fine_tuned(model, dtype, no_answer)
-    data = LabelledFile.read(file, shared.layout_from(context.params, tuned.task))
+    """Score a fine-tuned model on a labelled file, or an embedder: by default on scored pairs."""
+    if objective == "nli":
+        raise ValueError("The nli classifier is not saved. Score the vectors with --objective sts.")
+    if objective or pooling:
+        tuned = bertzoo.presets.load(model, "embedding", dtype=dtype, pooling=pooling)
+    else:
+        tuned = load_fine_tuned(model, dtype, no_answer)
+    kind = tuned.task
+    if kind == "embedding":
+        tuned = bertzoo.Siamese(tuned, objective or "sts")
+        kind = _kind_of_file(kind, tuned.objective)
+    data = LabelledFile.read(file, shared.layout_from(context.params, kind))
     if getattr(tuned, "multi_label", False) and not data.has_label_lists:
         raise ValueError(
             "This model is multi-label. Name the labels' separator with --multi-label."
@@ -148,3 +167,15 @@ def load_fine_tuned(source: str, dtype: str, no_answer: bool) -> Any:
     if model.task not in TASKS or not all(head.trained for head in model.heads.values()):
         raise ValueError(f"{source} has no fine-tuned head. Make one with `bertzoo train`.")
     return model
+
+
+def _kind_of_file(task: str, objective: str | None) -> str:
+    """The task whose files look like those to be read."""
+    if task == "embedding" and not objective:
+        raise ValueError(
+            "Choose an --objective: sts for scored pairs, nli for labelled pairs, contrastive for "
+            "matching pairs, or triplet."
+        )
+    if objective and task != "embedding":
+        raise ValueError(f"--objective is for the embedding task, not for {task}.")
+    return {"sts": "regression", "nli": "classification"}.get(objective or "", task)

@@ -33,6 +33,8 @@ _PAIR_NAMES = (
     ("question", "context"),
     ("question", "sentence"),
     ("query", "passage"),
+    ("anchor", "positive"),
+    ("query", "positive"),
     ("text", "pair"),
 )
 _LABEL_NAMES = {
@@ -99,13 +101,20 @@ class Chooser:
             )
         return found, []
 
-    def label(self) -> list[int]:
-        found = [
-            at
-            for at, name in enumerate(self.names)
-            if name in _LABEL_NAMES and at not in self.taken
+    def named_labels(self) -> list[int]:
+        named = [at for at, name in enumerate(self.names) if name in _LABEL_NAMES]
+        return [at for at in named if at not in self.taken]
+
+    def negatives(self) -> list[int]:
+        named = [
+            at for at, name in enumerate(self.names) if re.fullmatch(r"(hard)?negatives?\d*", name)
         ]
-        found = found or [at for at in self.free if not (self._is_id(at) or self._is_prose(at))]
+        return self._take([at for at in named if at not in self.taken])
+
+    def label(self) -> list[int]:
+        found = self.named_labels() or [
+            at for at in self.free if not (self._is_id(at) or self._is_prose(at))
+        ]
         if len(found) != 1:
             self._refuse("label", found, "--label")
         return self._take(found)

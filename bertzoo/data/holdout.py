@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 
-def choose_held_out(task: str, x: list[Any], y: list[Any], share: float, seed: int) -> set[int]:
+def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) -> set[int]:
     """Positions to hold out: `share` of each label's examples, and never the last of a label.
 
     Examples with the same text, or the same context, stay together, or validation would be a test
@@ -15,7 +15,8 @@ def choose_held_out(task: str, x: list[Any], y: list[Any], share: float, seed: i
     for position, example in enumerate(x):
         groups[repr(example[1] if task == "question-answering" else example)].append(position)
     labels = [
-        (row if isinstance(row, list) else [row]) if task == "classification" else [] for row in y
+        (row if isinstance(row, list) else [row]) if task == "classification" else []
+        for row in y or x
     ]
     counts = Counter(label for row in labels for label in row)
     strata = defaultdict(list)

@@ -15,7 +15,7 @@ from bertzoo.notices import did_you_mean, warn
 from bertzoo.text.inputs import is_multi_hot
 
 TaskName = Literal[
-    "classification", "regression", "tagging", "question-answering", "multiple-choice"
+    "classification", "regression", "tagging", "question-answering", "multiple-choice", "embedding"
 ]
 TASKS = get_args(TaskName)
 
@@ -28,6 +28,7 @@ class Layout:
     pair: Columns | None = None
     label: Columns | None = None  # several: a column of 0 and 1 for each label
     options: Columns | None = None  # of multiple choice
+    negative: Columns | None = None  # for embedding: texts that do not match the first
     task: str | None = None
     multi_label: str | None = None  # what stands between the labels in a cell
     sheet: str | int | None = None
@@ -50,7 +51,7 @@ class Reader:
     """One pass over a file's examples. Only its first rows are held in memory."""
 
     def __init__(self, path: str | os.PathLike[str], layout: Layout, labelled: bool = True) -> None:
-        chosen = [layout.text, layout.pair, layout.label, layout.options]
+        chosen = [layout.text, layout.pair, layout.label, layout.options, layout.negative]
         names = [each for each in chain(*map(listed, chosen)) if not is_position(each)]
         if layout.task not in (None, *TASKS):
             raise ValueError(
@@ -75,9 +76,11 @@ class Reader:
         self._rows = chain(sample, table.rows)
 
         chooser = Chooser(table, sample)
-        self.text, self.pair, self.label, self.options = map(chooser.given, chosen)
+        self.text, self.pair, self.label, self.options, self.negative = map(chooser.given, chosen)
         if self.task == "multiple-choice" and not self.options:
             self.options = chooser.options()
+        if self.task == "embedding" and not self.negative:
+            self.negative = chooser.negatives()
         if not self.text:
             alone = bool(self.pair) or self.task in ("tagging", "multiple-choice")
             self.text, second = chooser.texts(alone)
@@ -86,7 +89,9 @@ class Reader:
             raise ValueError(
                 "Name the question's column with --text and the context's with --pair."
             )
-        if labelled and not self.label:
+        if self.task == "embedding":
+            self._check_matches(chooser)
+        elif labelled and not self.label:
             self.label = chooser.label()
         labels = chooser.values[self.label[0]] if self.label else []
         self._missing = targets.missing_markers(labels)
@@ -115,7 +120,7 @@ class Reader:
                 f"Skipped {self.skipped} rows of {self.table.path.name} that lack a text or label."
             )
 
-    def read(self) -> tuple[list[Any], list[Any], list[int]]:
+    def read(self) -> tuple[list[Any], Any, list[int]]:
         """`x`, `y`, and the number of each example's row."""
         x, cells, numbers = [], [], []
         for example in self:
@@ -132,15 +137,31 @@ class Reader:
 
         if self.task == "tagging":
             x = [targets.as_items(words, None, where(at)) for at, words in enumerate(x)]
-        return x, self._y(x, cells, where), numbers
+        return x, None if self.task == "embedding" else self._y(x, cells, where), numbers
 
     def describe(self) -> str:
-        roles = {"text": self.text, "pair": self.pair, "options": self.options, "label": self.label}
+        roles = {
+            "text": self.text,
+            "pair": self.pair,
+            "negative": self.negative,
+            "options": self.options,
+            "label": self.label,
+        }
         return ", ".join(
             f"{role} = {' + '.join(repr(self.table.names[at]) for at in positions)}"
             for role, positions in roles.items()
             if positions
         )
+
+    def _check_matches(self, chooser: Chooser) -> None:
+        """Without labels, each row's second text is taken to match its first."""
+        if not self.pair:
+            raise ValueError("Name the anchor's column with --text and the positive's with --pair.")
+        if self.label or (chooser.named_labels() and not self.layout.pair):
+            raise ValueError(
+                f"{self.table.path.name} has labels, which this objective would ignore. If every "
+                "pair in it is a match, name the columns with --text and --pair alone."
+            )
 
     def _whole(self, row: Row) -> list[Any]:
         """The row's cells, one for each column."""
@@ -189,7 +210,16 @@ class Reader:
             while is_blank(options[-1]):  # this question has fewer
                 options.pop()
             return joined(self.text), options[0] if isinstance(options[0], list) else options
-        return (joined(self.text), joined(self.pair)) if self.pair else joined(self.text)
+        negatives = [cells[at] for at in self.negative]
+        negatives = [
+            text
+            for cell in negatives
+            for text in (cell if isinstance(cell, list) else [cell])
+            if not is_blank(text)
+        ]
+        return (
+            (joined(self.text), joined(self.pair), *negatives) if self.pair else joined(self.text)
+        )
 
     def _y(self, x: list[Any], cells: list[Any], where: targets.Where) -> list[Any]:
         if self.task == "question-answering":

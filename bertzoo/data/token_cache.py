@@ -13,7 +13,7 @@ import filelock
 
 from bertzoo.data.corpus import Corpus
 from bertzoo.notices import progress_bar
-from bertzoo.storage import current_files, remove_drafts, replacing_files
+from bertzoo.storage import current_file, remove_drafts, replacing_files
 from bertzoo.text.documents import DocumentFiles, Documents, Sentences, tokenize
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -66,12 +66,11 @@ def _write(folder: Path, corpus: Corpus, tokenizer: Tokenizer, version: str) -> 
 
 def _open(folder: Path, version: str) -> Documents | None:
     """The files stay open, so a run keeps its tokens though another replaces them."""
-    found = current_files(folder)
-    try:
-        manifest = json.loads(found["manifest.json"].read_bytes())
-        paths = [found[name] for name in DocumentFiles._fields]
-    except (KeyError, ValueError):
+    found = [current_file(folder, name) for name in ("manifest.json", *DocumentFiles._fields)]
+    if not all(found):
         return None
+    manifest_path, *paths = filter(None, found)
+    manifest = json.loads(manifest_path.read_bytes())
     if (manifest["version"], manifest["sizes"]) != (version, [p.stat().st_size for p in paths]):
         return None
     return Documents(DocumentFiles(*(path.open("rb") for path in paths)), *manifest["documents"])

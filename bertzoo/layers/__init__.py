@@ -7,7 +7,7 @@ D width of a head, V vocabulary size.
 from bertzoo.layers.attention import SelfAttention
 from bertzoo.layers.block import EncoderBlock, FeedForward
 from bertzoo.layers.embeddings import Embeddings
-from bertzoo.layers.heads import Classifier, MaskedTokenHead, NextSentenceHead, Pooler
+from bertzoo.layers.heads import Classifier, MaskedTokenHead, NextSentenceHead, Pooler, VectorHead
 from bertzoo.layers.mix import LayerMix
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import Projection
@@ -24,4 +24,5 @@ __all__ = [
     "Pooler",
     "Projection",
     "SelfAttention",
+    "VectorHead",
 ]

@@ -10,6 +10,9 @@ from bertzoo.backends import Tensor, backend
 from bertzoo.layers.activations import ACTIVATIONS
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import InputShape, Projection
+from bertzoo.notices import did_you_mean
+
+_VECTOR_ACTIVATIONS = ("tanh", "relu", "gelu", "silu", "linear")
 
 
 class Head(Projection):
@@ -53,6 +56,21 @@ class Classifier(Head):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return super().call(backend().dropout(x, self.dropout if training else 0, self.seeds))
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class VectorHead(Head):
+    """Takes a text's vector to one of `units` numbers, in float32."""
+
+    def __init__(self, units: int, activation: str = "tanh", **kwargs: Any) -> None:
+        super().__init__(units, **{**kwargs, "dtype": "float32"})
+        if activation not in _VECTOR_ACTIVATIONS:
+            hint = did_you_mean(str(activation), _VECTOR_ACTIVATIONS)
+            raise ValueError(f"The activation {activation!r} is unknown. {hint}")
+        self.activation = activation
+
+    def call(self, x: Tensor) -> Tensor:
+        return keras.activations.get(self.activation)(super().call(x))
 
 
 @keras.saving.register_keras_serializable("bertzoo")

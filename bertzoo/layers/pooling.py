@@ -4,17 +4,48 @@ import math
 
 from keras import ops
 
-from bertzoo.backends import Tensor
+from bertzoo.backends import Tensor, backend
+
+POOLINGS = ("cls", "mean", "max")
 
 
-def mean_of_each_text(x: Tensor, inputs: dict[str, Tensor]) -> Tensor:
-    """(B, L, H) to the mean over each text's own tokens, for padded or packed `inputs`."""
-    if "sequence_ids" not in inputs:
-        real = inputs.get("padding_mask", ops.ones_like(inputs["token_ids"]))
-        real = ops.cast(real, x.dtype)[..., None]
-        return ops.sum(x * real, axis=1) / ops.maximum(ops.sum(real, axis=1), 1)
-    slots, width = inputs["first_tokens"], x.shape[-1]
-    numbers = ops.reshape(inputs["sequence_ids"], (-1,))  # 0 is padding
-    with_counts = ops.pad(ops.reshape(x, (-1, width)), ((0, 0), (0, 1)), constant_values=1)
-    sums = ops.segment_sum(with_counts, numbers, num_segments=math.prod(ops.shape(slots)) + 1)[1:]
-    return ops.reshape(sums[:, :-1] / ops.maximum(sums[:, -1:], 1), (*ops.shape(slots), width))
+def pool(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int = 0) -> Tensor:
+    """(B, L, H) to a vector for each row of padded `inputs`, or each slot of packed ones.
+
+    "cls" takes the first token's. "mean" and "max" go over the text's own tokens, special ones
+    too. The first `skip` tokens of each text are left out.
+    """
+    return (_pool_packed if "first_tokens" in inputs else _pool_padded)(x, inputs, mode, skip)
+
+
+def _pool_padded(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> Tensor:
+    if mode == "cls":
+        return x[:, skip]
+    real = ops.cast(inputs.get("padding_mask", ops.ones_like(inputs["token_ids"])), "bool")
+    x, real = x[:, skip:], real[:, skip:, None]
+    count = ops.sum(ops.cast(real, x.dtype), axis=1)
+    if mode == "max":
+        return ops.where(count > 0, ops.max(ops.where(real, x, -math.inf), axis=1), 0)
+    return ops.sum(ops.where(real, x, 0), axis=1) / ops.maximum(count, 1)
+
+
+def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> Tensor:
+    slots, tokens = inputs["first_tokens"], ops.reshape(x, (-1, x.shape[-1]))
+    if mode == "cls":
+        return backend().take_rows(tokens, ops.maximum(slots, 0) + skip)
+    # Slot n holds sequence n + 1. Sequence 0 is the padding, and takes the skipped tokens too.
+    numbers = ops.reshape(
+        ops.where(inputs["position_ids"] < skip, 0, inputs["sequence_ids"]), (-1,)
+    )
+    segments = math.prod(ops.shape(slots)) + 1
+    count = ops.segment_sum(ops.ones_like(tokens[:, :1]), numbers, segments)[1:]
+    if mode == "max":
+        pooled = ops.where(count > 0, ops.segment_max(tokens, numbers, segments)[1:], 0)
+    else:
+        pooled = ops.segment_sum(tokens, numbers, segments)[1:] / ops.maximum(count, 1)
+    return ops.reshape(pooled, (*ops.shape(slots), x.shape[-1]))
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    """A vector of zeros stays so, and has a gradient."""
+    return vectors * ops.rsqrt(ops.maximum(ops.sum(vectors**2, axis=-1, keepdims=True), 1e-24))

@@ -2,10 +2,12 @@
 
 from bertzoo.tasks.backbone import Backbone
 from bertzoo.tasks.classification import Classification
+from bertzoo.tasks.embedding import Embedding
 from bertzoo.tasks.multiple_choice import MultipleChoice
 from bertzoo.tasks.pretraining import Pretraining
 from bertzoo.tasks.question_answering import QuestionAnswering
 from bertzoo.tasks.regression import Regression
+from bertzoo.tasks.siamese import Siamese
 from bertzoo.tasks.tagging import Tagging
 from bertzoo.tasks.task import Task
 
@@ -18,6 +20,7 @@ TASKS: dict[str, type[Task]] = {
         Tagging,
         QuestionAnswering,
         MultipleChoice,
+        Embedding,
         Backbone,
     )
 }
@@ -26,10 +29,12 @@ __all__ = [
     "TASKS",
     "Backbone",
     "Classification",
+    "Embedding",
     "MultipleChoice",
     "Pretraining",
     "QuestionAnswering",
     "Regression",
+    "Siamese",
     "Tagging",
     "Task",
 ]

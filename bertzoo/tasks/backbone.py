@@ -18,6 +18,7 @@ class Backbone(Task):
     """A backbone and its tokenizer: for `features`, `attention`, and models of your own."""
 
     task = "backbone"
+    how_to_train = 'Load it with task="classification", or put model.backbone in your own model.'
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
         super().__init__(backbone, tokenizer)

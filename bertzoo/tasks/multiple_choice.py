@@ -10,6 +10,7 @@ from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
 from bertzoo.tasks.supervised import IMPOSSIBLE, Supervised, softmax
+from bertzoo.text.groups import as_groups
 from bertzoo.text.inputs import as_list, like_input, one_or_many, one_or_many_lists, repeat_singles
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -61,20 +62,12 @@ class MultipleChoice(Supervised):
     def _questions(self, x: Any) -> tuple[Sequences, int]:
         """The same number of sequences for each question, of length 0 where it has fewer."""
         if isinstance(x, dict):
-            if x["token_ids"].ndim != 3:
-                raise ValueError(
-                    "Padded arrays for multiple choice are (questions, options, length)."
-                )
-            pairs = {name: array.reshape(-1, array.shape[-1]) for name, array in x.items()}
-            return self._sequences(pairs), x["token_ids"].shape[1]
+            pairs = as_groups(x, 1, 1024, "for multiple choice has a text for each option")
+            return self._checked(pairs), x["token_ids"].shape[1]
         questions = [_pairs(question, position) for position, question in enumerate(x)]
-        counts = np.array([len(question) for question in questions], int)
         sequences = self._sequences([pair for question in questions for pair in question])
-        lengths = np.zeros((len(counts), counts.max(initial=1)), int)
-        lengths[np.arange(lengths.shape[1]) < counts[:, None]] = sequences.lengths
-        return Sequences(
-            sequences.token_ids, sequences.segment_ids, lengths.ravel()
-        ), lengths.shape[1]
+        sequences, present = sequences.in_groups(list(map(len, questions)))
+        return sequences, present.shape[1]
 
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         sequences, group = self._questions(rows.x)

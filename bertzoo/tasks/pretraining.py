@@ -193,7 +193,11 @@ class Pretraining(SelfSupervised):
             with progress_bar(count, "batch") as bar:
                 for step in range(count):
                     inputs, targets, weights = batches.share(step, 0)
-                    yield targets, keras.tree.map_structure(ops.convert_to_numpy, run(inputs)), weights
+                    yield (
+                        targets,
+                        keras.tree.map_structure(ops.convert_to_numpy, run(inputs)),
+                        weights,
+                    )
                     bar.update()
 
         logs = self._compiled_logs(parts())

@@ -9,7 +9,7 @@ from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
 from bertzoo.tasks.supervised import Supervised
-from bertzoo.text.inputs import as_texts, is_missing
+from bertzoo.text.inputs import as_numbers, as_texts
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
@@ -42,15 +42,7 @@ class Regression(Supervised):
         return float(results[0]) if single else results
 
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        values = [value[0] if np.shape(value) == (1,) else value for value in rows.y]
-        for position, value in enumerate(values):
-            if is_missing(value):
-                raise ValueError(f"y at position {position} is missing ({value}). Drop or fill it.")
-            if not isinstance(value, int | float | np.number) or not np.isfinite(value):
-                raise ValueError(f"y at position {position} is {value!r}, not a finite number.")
-        return Examples(
-            self._sequences(rows.x), np.array(values, np.float32)[:, None], rows.weights
-        )
+        return Examples(self._sequences(rows.x), as_numbers(rows.y)[:, None], rows.weights)
 
     def _before_training(self, examples: Examples) -> None:
         # Fine-tuning moves a weight by hundredths in all, so a new head starts on the data's scale.

@@ -1,6 +1,7 @@
 """Inference: pack the sequences, run a compiled function, and put the results back in order."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -31,10 +32,12 @@ class Runner:
             )
         return self._compiled[key]
 
-    def per_sequence(self, method: str, sequences: Sequences, *shape: int) -> np.ndarray:
+    def per_sequence(
+        self, method: str, sequences: Sequences, *shape: int, **options: Any
+    ) -> np.ndarray:
         """(sequences, *shape), from a method that returns one row a slot."""
         results = np.empty((len(sequences), *shape), np.float32)
-        for placement, outputs in self.batches(method, sequences):
+        for placement, outputs in self.batches(method, sequences, **options):
             results[placement.members] = outputs[: len(placement.members)]
         return results
 
@@ -58,14 +61,20 @@ class Runner:
         return results
 
     def batches(
-        self, method: str, sequences: Sequences, budget: int | None = None, **options: Any
+        self,
+        method: str,
+        sequences: Sequences,
+        budget: int | None = None,
+        bar: Any = None,
+        **options: Any,
     ) -> Iterator[tuple[Placement, np.ndarray]]:
+        """`bar` is that of a longer job, if this is a part of one."""
         function = self.compiled(method, **options)
         # A sequence counts as two tokens at least, so half as many slots as tokens are enough.
         lengths = np.maximum(sequences.lengths, 2)
         placements = plan_inference(lengths, budget or hardware.tokens_per_batch())
         running: list[tuple[Placement, Any]] = []
-        with progress_bar(len(sequences), "text") as bar:
+        with progress_bar(len(sequences), "text") if bar is None else nullcontext(bar) as bar:
             for placement in placements:
                 inputs = pack(placement, sequences, placement.shape.size // 2)
                 # Start this batch before waiting for the one before, so the device never idles.

@@ -8,7 +8,7 @@ import numpy as np
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
 from bertzoo.layers import LayerMix
-from bertzoo.layers.pooling import mean_of_each_text
+from bertzoo.layers.pooling import pool
 from bertzoo.tasks.trainable import Data, Trainable
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -50,12 +50,16 @@ class Supervised(Trainable):
         return cls.pools and not options.get("layer_mix")
 
     @property
+    def takes_targets(self) -> bool:
+        return True
+
+    @property
     def freeze(self) -> bool:
         return not self.backbone.trainable
 
     def check(self, x: Any, y: Any) -> None:
         """Raise what `fit` would raise about these examples, without training."""
-        rows = _labelled(read_rows(x, y))
+        rows = self._labelled(read_rows(x, y))
         self._meet(rows)
         self._examples(rows)
 
@@ -88,22 +92,24 @@ class Supervised(Trainable):
     def _split(
         self, data: Data, validation: Data, share: float, class_weight: Any
     ) -> tuple[Examples, Examples | None, int]:
-        rows = _labelled(read_rows(data.x, data.y, data.sample_weight, data.steps))
+        rows = self._labelled(read_rows(data.x, data.y, data.sample_weight, data.steps))
         batch_size = (rows.batch_size or 32) if data.batch_size is None else data.batch_size
         self._meet(rows)
-        rows, held_out = hold_out(rows, share, validation.x, validation.steps)
+        is_x_alone = isinstance(validation.x, list) and not self.takes_targets
+        given = (validation.x,) if is_x_alone else validation.x
+        rows, held_out = hold_out(rows, share, given, validation.steps)
         examples = self._examples(rows, class_weight)
         if held_out is None:
             return examples, None, batch_size
         held_out = first_steps(held_out, validation.steps, validation.batch_size or batch_size)
-        return examples, self._examples(_labelled(held_out)), batch_size
+        return examples, self._examples(self._labelled(held_out)), batch_size
 
     def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
         return ExampleBatches(training_set, batching)
 
     def _test_set(self, data: Data) -> Examples:
         rows = read_rows(data.x, data.y, data.sample_weight, data.steps)
-        return self._examples(_labelled(first_steps(rows, data.steps, data.batch_size or 32)))
+        return self._examples(self._labelled(first_steps(rows, data.steps, data.batch_size or 32)))
 
     def _test(self, test_set: Examples) -> tuple[dict[str, Any], dict[str, float]]:
         logits = self._logits(test_set.sequences)
@@ -127,6 +133,17 @@ class Supervised(Trainable):
         callbacks.on_predict_end()
         return results
 
+    def _labelled(self, rows: Rows) -> Rows:
+        if not len(rows.weights):
+            raise ValueError("There are no examples: x is empty.")
+        if self.takes_targets and not rows.y:
+            raise ValueError(
+                "The targets are missing: pass y, with one for each example, or a dataset."
+            )
+        if rows.y and not self.takes_targets:
+            raise ValueError("This objective takes no y: the order of an example's texts says it.")
+        return rows._replace(weights=np.maximum(rows.weights, objectives.LEAST_WEIGHT))
+
     def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
         """What the head reads: a vector for each text if the task `pools`, else for each token."""
         # A frozen backbone has nothing to regularise, so it runs without dropout.
@@ -136,20 +153,10 @@ class Supervised(Trainable):
             return outputs["pooled_output" if self.pools else "sequence_output"]
         mixed = self.mix(outputs["hidden_states"])
         # In the lower layers [CLS] has hardly seen the text yet, so a mix is pooled by its mean.
-        return mean_of_each_text(mixed, inputs) if self.pools else mixed
+        return pool(mixed, inputs, "mean") if self.pools else mixed
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """On the host, where a new shape is not a new compilation."""
     odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
-
-
-def _labelled(rows: Rows) -> Rows:
-    if not len(rows.weights):
-        raise ValueError("There are no examples: x is empty.")
-    if not rows.y:
-        raise ValueError(
-            "The targets are missing: pass y, with one for each example, or a dataset."
-        )
-    return rows._replace(weights=np.maximum(rows.weights, objectives.LEAST_WEIGHT))

@@ -21,6 +21,7 @@ class Task(AtomicallySaved):
     """A Keras model that takes text. A subclass adds its heads, calls `build`, and has a verb."""
 
     task: ClassVar[str]
+    how_to_train: ClassVar[str]  # for a task without `fit`
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
         super().__init__(dtype=backbone.dtype_policy, name=self.task.replace("-", "_"))
@@ -57,6 +58,11 @@ class Task(AtomicallySaved):
     def options(self) -> dict[str, Any]:
         """The value of each option: enough to make the same task again."""
         return {name: getattr(self, name) for name in self.option_names()}
+
+    @property
+    def product(self) -> "Task":
+        """What a saved folder holds: this model, unless it only serves to train another."""
+        return self
 
     @property
     def heads(self) -> dict[str, keras.Layer]:
@@ -109,10 +115,7 @@ class Task(AtomicallySaved):
         return like_input(results, single)
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        raise ValueError(
-            f"The {self.task} task has no training objective. Load the model with "
-            'task="classification", or put model.backbone in a Keras model of your own.'
-        )
+        raise ValueError(f"The {self.task} task has no objective of its own. {self.how_to_train}")
 
     evaluate = fit
 

@@ -188,13 +188,14 @@ class Trainable(Compilable):
     def _compiled_logs(self, parts: Iterable[Any]) -> dict[str, Any]:
         """The mean loss and the compiled metrics, over parts of (targets, logits, weights)."""
         self.reset_metrics()
-        losses = []
+        losses, sizes = [], []
         for part in parts:
             tensors = keras.tree.map_structure(ops.convert_to_tensor, part)
             loss, logs = backend().measure(self, *tensors)
             losses.append(float(ops.convert_to_numpy(loss)))
+            sizes.append(len(keras.tree.flatten(part)[0]))
         logs = {name: ops.convert_to_numpy(value).tolist() for name, value in logs.items()}
-        return {"loss": None, **logs} | {"loss": sum(losses) / len(losses)}
+        return {"loss": None, **logs} | {"loss": float(np.average(losses, weights=sizes))}
 
     def _recipe(self, **settings: Any) -> Recipe | None:
         given = {name: value for name, value in settings.items() if value is not None}

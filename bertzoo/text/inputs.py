@@ -1,6 +1,7 @@
 """What counts as one example, and what as many."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,6 +40,28 @@ def as_texts(values: Any, name: str = "text") -> tuple[list[Text], bool]:
         if not isinstance(item, str):
             _check_pair(item, name if single else f"{name} at position {position}")
     return items, single
+
+
+def texts_in_chunks(values: Any, size: int) -> Iterator[list[Text]]:
+    """`as_texts`, without reading an iterator further than it must."""
+    items = values if isinstance(values, Iterator) else iter(as_texts(values)[0])
+    numbered = enumerate(items)
+    while chunk := list(islice(numbered, size)):
+        for position, item in chunk:
+            if not isinstance(item, str):
+                _check_pair(item, f"text at position {position}")
+        yield [item for _, item in chunk]
+
+
+def as_numbers(y: list[Any]) -> np.ndarray:
+    """Checked targets, as float32."""
+    values = [value[0] if np.shape(value) == (1,) else value for value in y]
+    for position, value in enumerate(values):
+        if is_missing(value):
+            raise ValueError(f"y at position {position} is missing ({value}). Drop or fill it.")
+        if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+            raise ValueError(f"y at position {position} is {value!r}, not a finite number.")
+    return np.array(values, np.float32)
 
 
 def _check_pair(item: Any, where: str) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,16 @@ class Encoding(NamedTuple):
     segment_ids: list[int]
     padding_mask: list[bool]
     offsets: list[tuple[int, int]]
+
+
+@dataclass
+class CutCount:
+    cut: int = 0
+    texts: int = 0
+
+    def warn(self, max_length: int) -> None:
+        if self.cut:
+            warn(f"Cut {self.cut} of {self.texts} texts to max_length, {max_length} tokens.")
 
 
 class Tokenizer:
@@ -124,9 +135,22 @@ class Tokenizer:
         other.max_length = max_length
         return other
 
-    def sequences(self, texts: Sequence[Text], offsets: bool = False) -> Sequences:
-        """Checked texts as model inputs, in the compact form that packing takes."""
-        parts, cut = [], 0
+    def lowercasing(self) -> Self:
+        """The same tokenizer, with each text put in lower case first."""
+        definition = json.loads(self.definition)
+        steps = [{"type": "Lowercase"}, *filter(None, [definition["normalizer"]])]
+        definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        return type(self)(json.dumps(definition), self.special_tokens, self.max_length)
+
+    def sequences(
+        self, texts: Sequence[Text], offsets: bool = False, cuts: CutCount | None = None
+    ) -> Sequences:
+        """Checked texts as model inputs, in the compact form that packing takes.
+
+        If any is cut it warns, unless `cuts` is given to count them over several calls.
+        """
+        parts, count = [], cuts or CutCount()
+        count.texts += len(texts)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             chunk = texts[start : start + _TEXTS_AT_ONCE]
             is_pair = np.array([not isinstance(text, str) for text in chunk])
@@ -136,11 +160,11 @@ class Tokenizer:
             first = second - is_pair
             lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
             kept = _cut_longest_first(lengths, self.room(is_pair))
-            cut += int((kept < lengths).any(axis=1).sum())
+            count.cut += int((kept < lengths).any(axis=1).sum())
             starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
             parts.append(self.frame(pieces, starts, kept, is_pair))
-        if cut:
-            warn(f"Cut {cut} of {len(texts)} texts to max_length, {self.max_length} tokens.")
+        if not cuts:
+            count.warn(self.max_length)
         return Sequences.concatenate(parts)
 
     def pieces(self, texts: Sequence[str], offsets: bool = False) -> Sequences:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Examples:
     weights: np.ndarray
     per_token: bool = False  # then a token without a target weighs 0
     group: int | None = None  # sequences an example, if several; absent ones have length 0
+    extra_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # each with a row an example
     reference: Any = None  # whatever else the task's metrics need
 
     def __len__(self) -> int:
@@ -75,6 +76,8 @@ class ExampleBatches(Batches):
         inputs = pack(placement, examples.sequences, self.slots * (examples.group or 1))
         if examples.group:
             inputs["first_tokens"] = inputs["first_tokens"].reshape(self.slots, examples.group)
+        for name, array in examples.extra_inputs.items():
+            inputs[name] = self._in_slots(array[members])
 
         # Keras divides a loss by the size of its array, empty places too, and by the number of
         # replicas. Each scale undoes that.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import uuid
 import weakref
 from typing import Any
@@ -22,12 +23,16 @@ def describe_run(model: Any, batches: Batches, recipe: Recipe | None, first: int
     """The state of a new run, whose optimizer is built."""
     batching, optimizer = batches.batching, model.optimizer
     inner = getattr(optimizer, "inner_optimizer", optimizer)
+    options = model.product.options | model.options
     fixed = {
         "task": model.task,
         **dataclasses.asdict(model.backbone.config),
         "tokenizer": model.tokenizer.digest,
         "max_length": model.max_length,
-        **{name: repr(value) for name, value in model.options.items()},
+        **{
+            name: repr(json.loads(json.dumps(value, default=list)))
+            for name, value in options.items()
+        },
         "data": batches.digest,
         "batch_size": batching.size,
         "accumulate": batching.accumulate,

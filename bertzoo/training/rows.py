@@ -59,7 +59,9 @@ def read_rows(x: Any, y: Any = None, weights: Any = None, most_batches: int | No
 
 def first_steps(rows: Rows, steps: int | None, batch_size: int) -> Rows:
     """The examples that Keras's `steps` would reach. A dataset has been read only that far."""
-    return rows.cut(slice(steps * batch_size)) if steps and not rows.batch_size else rows
+    if rows.batch_size:
+        return rows
+    return rows.cut(slice(steps and steps * batch_size))._replace(batch_size=batch_size)
 
 
 def hold_out(

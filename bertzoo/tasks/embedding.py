@@ -1,0 +1,234 @@
+"""One vector a text, such that texts of like meaning lie close: SBERT."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from bertzoo.backbones import Transformer
+from bertzoo.backends import Tensor
+from bertzoo.layers import VectorHead
+from bertzoo.layers.pooling import POOLINGS, pool, unit_length
+from bertzoo.notices import did_you_mean, progress_bar
+from bertzoo.tasks.task import Task
+from bertzoo.text.inputs import Text, check_count, like_input, texts_in_chunks
+from bertzoo.text.nearest import nearest, unit_rows
+from bertzoo.text.sequences import Sequences
+from bertzoo.text.tokenizer import CutCount, Tokenizer
+from bertzoo.training.rows import read_rows
+
+_AT_ONCE = 8192  # texts or vectors
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+
+
+class Hit(NamedTuple):
+    index: int  # type: ignore[assignment]
+    score: float
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class Embedding(Task):
+    """Pools the tokens' vectors, then applies any `dense` layers. `bertzoo.Siamese` trains it.
+
+    Args:
+        pooling: "mean", "cls" or "max", or a list of them to lay side by side.
+        dense: A (width, activation) for each layer after the pooling.
+        normalize: Whether the vectors have length 1.
+        dimensions: Keep only this many of each vector's numbers.
+        prompts: Texts to put before an input, by name. `search` uses "query" and "document".
+        default_prompt: The name of the one that is used unless another is named.
+        pool_prompt: Whether a prompt's tokens count in the pooling.
+        trained_for: The similarity that sentence-transformers is to use with the saved model.
+    """
+
+    task = "embedding"
+    how_to_train = "Train and score it through bertzoo.Siamese(model, objective)."
+
+    def __init__(
+        self,
+        backbone: Transformer,
+        tokenizer: Tokenizer,
+        pooling: str | Sequence[str] = "mean",
+        dense: Sequence[tuple[int, str]] = (),
+        normalize: bool = False,
+        dimensions: int | None = None,
+        prompts: dict[str, str] | None = None,
+        default_prompt: str | None = None,
+        pool_prompt: bool = True,
+        trained_for: str = "cosine",
+    ) -> None:
+        super().__init__(backbone, tokenizer)
+        modes = [pooling] if isinstance(pooling, str) else list(pooling)
+        for mode in modes or [""]:
+            if mode not in POOLINGS:
+                raise ValueError(
+                    f"There is no pooling {mode!r}. {did_you_mean(str(mode), POOLINGS)}"
+                )
+        if dimensions is not None:
+            check_count("dimensions", dimensions)
+        self.pooling = modes[0] if len(modes) == 1 else modes
+        self.normalize, self.dimensions, self.trained_for = normalize, dimensions, trained_for
+        self.prompts, self.default_prompt = dict(prompts or {}), default_prompt
+        self.pool_prompt = pool_prompt
+        self.prompt_text()  # checks the default's name
+
+        width = len(modes) * backbone.config.hidden_size
+        self.dense_layers = []
+        for index, (units, activation) in enumerate(dense):
+            self.dense_layers.append(VectorHead(units, activation, name=f"dense_layer_{index}"))
+            self.dense_layers[-1].build((None, width))
+            width = units
+        self.width = min(width, dimensions or width)
+        self.build()
+
+    @property
+    def dense(self) -> list[tuple[int, str]]:
+        return [(layer.units, layer.activation) for layer in self.dense_layers]
+
+    def call(self, inputs: dict[str, Tensor], training: bool = False, skip: int = 0) -> Tensor:
+        """Float32 vectors, (B, width)."""
+        training = training and self.backbone.trainable
+        x = ops.cast(self.backbone(inputs, training=training)["sequence_output"], "float32")
+        vectors = ops.concatenate(
+            [pool(x, inputs, mode, skip) for mode in np.ravel(self.pooling)], -1
+        )
+        for layer in self.dense_layers:
+            vectors = layer(vectors)
+        return (unit_length(vectors) if self.normalize else vectors)[..., : self.width]
+
+    def encode(
+        self,
+        text: Any,
+        normalize: bool | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> np.ndarray:
+        """A float32 vector for a text, or one a row for any number of them.
+
+        `normalize` scales each to length 1, which many models do by themselves. `prompt` goes
+        before each text, or else the one of `prompts` that `prompt_name` names.
+        """
+        vectors = np.empty((0, self.width), np.float32)
+        for chunk in self.encode_chunks(text, normalize, prompt, prompt_name):
+            # Growing in place, where joining the chunks at the end would need twice the memory.
+            vectors.resize((len(vectors) + len(chunk), self.width), refcheck=False)
+            vectors[-len(chunk) :] = chunk
+        return vectors[0] if isinstance(text, str | tuple) else vectors
+
+    def encode_chunks(
+        self,
+        text: Any,
+        normalize: bool | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> Iterator[np.ndarray]:
+        """`encode`, some thousands of rows at a time, for more vectors than fit in memory."""
+        if normalize is False and self.normalize:
+            raise ValueError("This model normalises its vectors. Load it with normalize=False.")
+        prefix, cuts = self.prompt_text(prompt, prompt_name), CutCount()
+        total = len(text) if hasattr(text, "__len__") and not isinstance(text, str) else None
+        with progress_bar(total, "text") as bar:
+            for texts in texts_in_chunks(text, _AT_ONCE):
+                sequences = self._checked(
+                    self.tokenizer.sequences(prefixed(prefix, texts), cuts=cuts)
+                )
+                vectors = self.vectors(sequences, self.skipped_tokens(prefix), bar)
+                yield unit_rows(vectors) if normalize else vectors
+        cuts.warn(self.max_length)
+
+    def similarity(self, a: Any, b: Any) -> Any:
+        """The cosine of each of `a` with each of `b`. A single text or vector has no axis."""
+        (rows, one_row), (columns, one_column) = self._units(a, "a"), self._units(b, "b")
+        cosines = self._joined(rows) @ self._joined(columns).T
+        cosines = cosines[0 if one_row else slice(None), 0 if one_column else slice(None)]
+        return float(cosines) if one_row and one_column else cosines
+
+    def search(self, queries: Any, corpus: Any, top_k: int = 10) -> Any:
+        """For each query, the `top_k` of the corpus with the highest cosine, best first.
+
+        Each may be texts or vectors. The corpus is read once, a chunk at a time, so it may be a
+        memory-mapped array, or an iterator of texts or of arrays.
+        """
+        check_count("top_k", top_k)
+        wanted, single = self._units(queries, "queries", self.role_prompt("query"))
+        chunks, _ = self._units(corpus, "corpus", self.role_prompt("document"))
+        indices, scores = nearest(self._joined(wanted), chunks, top_k)
+        hits = [list(map(Hit, *row)) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
+        return like_input(hits, single)
+
+    def predict(self, x: Any, *_: Any, steps: int | None = None, **__: Any) -> np.ndarray:
+        """`encode` for Keras's forms of data: texts, padded arrays or a dataset."""
+        x = read_rows(x, most_batches=steps).x
+        return self.vectors(self._sequences(x)) if isinstance(x, dict) else self.encode(x)
+
+    # For `Siamese` too
+
+    def vectors(self, sequences: Sequences, skip: int = 0, bar: Any = None) -> np.ndarray:
+        for name in self.heads:
+            self._require_trained(name)
+        return self._runner.per_sequence("__call__", sequences, self.width, bar=bar, skip=skip)
+
+    def prompt_text(self, prompt: str | None = None, name: str | None = None) -> str:
+        if prompt is not None and name is not None:
+            raise ValueError("Pass either `prompt` or `prompt_name`, not both.")
+        name = self.default_prompt if name is None else name
+        if name is not None and name not in self.prompts:
+            hint = did_you_mean(name, self.prompts) if self.prompts else "It has none."
+            raise ValueError(f"This model has no prompt named {name!r}. {hint}")
+        return self.prompts.get(name or "", "") if prompt is None else prompt
+
+    def role_prompt(self, role: str) -> str:
+        """The prompt for a "query" or a "document", or else the default one."""
+        names = _DOCUMENT_PROMPTS if role == "document" else [role]
+        return next(filter(None, map(self.prompts.get, names)), self.prompt_text())
+
+    def skipped_tokens(self, prefix: str) -> int:
+        if self.pool_prompt or not prefix:
+            return 0
+        return len(self.tokenizer(prefix).token_ids) - self.tokenizer.closing_length
+
+    def _units(
+        self, given: Any, name: str, prompt: str | None = None
+    ) -> tuple[Iterator[np.ndarray], bool]:
+        """Texts or vectors as chunks of unit vectors, and whether there was a single one."""
+        sample = given
+        if isinstance(given, Iterator):
+            sample = list(islice(given, 1))
+            given = chain(sample, given)
+        if not _holds_numbers(sample):
+            return self.encode_chunks(given, True, prompt), isinstance(given, str | tuple)
+        if isinstance(given, Iterator):
+            return _unit_chunks(given, self.width, name), False
+        vectors = np.asarray(given)
+        return _unit_chunks([vectors], self.width, name), vectors.ndim == 1
+
+    def _joined(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.empty((0, self.width), np.float32), *chunks])
+
+
+def prefixed(prefix: str, texts: list[Text]) -> list[Text]:
+    return [
+        prefix + text if isinstance(text, str) else (prefix + text[0], text[1]) for text in texts
+    ]
+
+
+def _holds_numbers(given: Any) -> bool:
+    if isinstance(given, list):
+        return bool(given) and all(np.asarray(given[at]).dtype.kind in "fiu" for at in (0, -1))
+    return hasattr(given, "__array__") and np.asarray(given).dtype.kind in "fiu"
+
+
+def _unit_chunks(arrays: Iterable[Any], width: int, name: str) -> Iterator[np.ndarray]:
+    for vectors in map(np.atleast_2d, arrays):
+        if vectors.shape[1:] != (width,):
+            raise ValueError(
+                f"`{name}` has the shape {vectors.shape}; this model's vectors are {width} long."
+            )
+        for start in range(0, len(vectors), _AT_ONCE):
+            chunk = vectors[start : start + _AT_ONCE].astype(np.float32, copy=False)
+            if not np.isfinite(chunk).all():
+                raise ValueError(f"A vector in `{name}` is not finite.")
+            yield unit_rows(chunk)

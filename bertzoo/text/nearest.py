@@ -1,0 +1,49 @@
+"""Finding the vectors nearest to each query, in a corpus that comes in chunks."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+_SCORES_AT_ONCE = 4_000_000
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """A row of zeros stays so."""
+    lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None]
+    return vectors / np.maximum(lengths, 1e-12)
+
+
+def nearest(
+    queries: np.ndarray, chunks: Iterable[np.ndarray], top_k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Indices and dot products, each (queries, at most top_k): best first, then earliest first."""
+    indices, scores = np.zeros((len(queries), 0), int), np.zeros((len(queries), 0), np.float32)
+    seen = 0
+    for chunk in chunks:
+        size = max(1, _SCORES_AT_ONCE // max(1, len(chunk)))
+        blocks = [slice(start, start + size) for start in range(0, len(queries), size)]
+        if merged := [
+            _merge(indices[block], scores[block], queries[block] @ chunk.T, seen, top_k)
+            for block in blocks
+        ]:
+            indices, scores = map(np.concatenate, zip(*merged, strict=True))
+        seen += len(chunk)
+    return indices, scores
+
+
+def _merge(
+    indices: np.ndarray, scores: np.ndarray, new: np.ndarray, first_index: int, top_k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Once each query has `top_k` hits, few new scores beat its worst. Only those are sorted."""
+    queries, known = scores.shape
+    contends = new > scores[:, -1:] if known == top_k else np.ones(new.shape, bool)
+    if new.shape[1] > top_k and np.count_nonzero(contends) > 4 * top_k * queries:
+        contends &= new >= np.partition(new, -top_k, axis=1)[:, [-top_k]]
+    new_rows, columns = np.divmod(np.flatnonzero(contends), new.shape[1])
+    rows = np.concatenate([np.arange(queries).repeat(known), new_rows])
+    indices = np.concatenate([indices.ravel(), first_index + columns])
+    scores = np.concatenate([scores.ravel(), new[new_rows, columns]])
+    order = np.lexsort((indices, -scores, rows))
+    row_starts = np.searchsorted(rows[order], np.arange(queries))
+    kept = order[row_starts[:, None] + np.arange(min(top_k, known + new.shape[1]))]
+    return indices[kept], scores[kept]
