@@ -47,7 +47,7 @@ def load(
         as_saved = task in (None, model.task) and policy == model.dtype_policy.name
         if as_saved and weights and not options:
             return model
-        checkpoint = Checkpoint.from_model(model.product, os.fspath(source))
+        checkpoint = Checkpoint.from_model(model.product(), os.fspath(source))
     else:
         checkpoint = Checkpoint.from_files(Files(source, revision), weights)
     given, max_length = options.pop("tokenizer", None), options.pop("max_length", None)
@@ -81,7 +81,7 @@ def save(model: "Task", folder: Source) -> None:
     elif not backend().replicas().process:  # of several processes, the first writes
         if model.options.get("layer_mix"):
             warn("transformers has no layer mix, so only bertzoo can run this folder.")
-        write_folder(model.product, Path(folder).expanduser())
+        write_folder(model.product(), Path(folder).expanduser())
 
 
 def _is_keras_file(source: Source) -> bool:

@@ -19,6 +19,7 @@ JOBS = {
         {"x": [("who", text) for text in X], "y": [(each[0], 0) for each in WORDS]},
     ),
     "multiple-choice": ({}, {"x": [(text, X[: 2 + len(text) % 2]) for text in X], "y": [1] * 11}),
+    "embedding": ({}, {"x": list(zip(X, X[::-1], strict=True)), "y": np.linspace(0, 5, 11)}),
     "pretraining": ({"max_length": 32}, {"x": tiny.documents(6)}),
 }
 
@@ -28,6 +29,7 @@ def run_all(source, folder, resume_from=None):
     logs = {}
     for task, (options, arguments) in JOBS.items():
         model = bertzoo.presets.load(source, task, **options)
+        model = bertzoo.Siamese(model, "sts") if task == "embedding" else model
         validation = arguments["x"] if task == "pretraining" else (arguments["x"], arguments["y"])
         history = model.fit(
             **arguments,

@@ -87,6 +87,18 @@ def oracle(source, architecture, **options):
     return model.eval()
 
 
+def sentence_transformer(source, pooling, dense=(), **options):
+    """`dense` lists (inputs, outputs, bias, activation). With any, the vectors are normalised."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    parts = [modules.Transformer(str(source)), modules.Pooling(32, **pooling)]
+    parts += [modules.Dense(*sizes, getattr(torch.nn, name)()) for *sizes, name in dense]
+    parts += [modules.Normalize()] * bool(dense)
+    return SentenceTransformer(modules=parts, device="cpu", **options)
+
+
 def their_inputs(padded):
     import torch
 

@@ -97,7 +97,6 @@ class Siamese(Supervised):
         names = ("objective", "labels", "score_range", "scale", "margin")
         return {name: getattr(self, name) for name in names}
 
-    @property
     def product(self) -> Embedding:
         return self.embedder
 

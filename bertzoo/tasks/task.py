@@ -59,7 +59,6 @@ class Task(AtomicallySaved):
         """The value of each option: enough to make the same task again."""
         return {name: getattr(self, name) for name in self.option_names()}
 
-    @property
     def product(self) -> "Task":
         """What a saved folder holds: this model, unless it only serves to train another."""
         return self

@@ -23,7 +23,7 @@ def describe_run(model: Any, batches: Batches, recipe: Recipe | None, first: int
     """The state of a new run, whose optimizer is built."""
     batching, optimizer = batches.batching, model.optimizer
     inner = getattr(optimizer, "inner_optimizer", optimizer)
-    options = model.product.options | model.options
+    options = model.product().options | model.options
     fixed = {
         "task": model.task,
         **dataclasses.asdict(model.backbone.config),
