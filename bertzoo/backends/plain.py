@@ -135,6 +135,14 @@ class Backend:
         """Within a training step."""
         return x
 
+    def agree_on(self, gradients: list[Tensor]) -> list[Tensor]:
+        """The replicas' mean, where the framework has not taken it before the optimizer runs."""
+        return gradients
+
+    def when(self, condition: Callable[[], Tensor], action: Callable[[], None]) -> None:
+        """An `if` within a training step, on which all replicas agree."""
+        ops.cond(condition(), action, lambda: None)
+
     def loss_divisor(self) -> int:
         """What Keras divides a replica's loss by, where the framework will add their gradients."""
         return 1

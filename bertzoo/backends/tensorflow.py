@@ -1,7 +1,7 @@
 """TensorFlow."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -52,8 +52,7 @@ class Backend(plain.Backend):
             """
 
             def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
-                mean = tf.distribute.get_replica_context().all_reduce("MEAN", list(grads))
-                super().apply(mean, trainable_variables)
+                super().apply(Backend().agree_on(grads), trainable_variables)
 
         return ClipsTheSum(**options | {"global_clipnorm": options["global_clipnorm"] / count})
 
@@ -71,6 +70,8 @@ class Backend(plain.Backend):
     def distribute(self) -> None:
         if tf.distribute.has_strategy():
             return
+        # Only `measure` and `prepare_to_fit` run eagerly, and they are little work.
+        tf.get_logger().addFilter(lambda record: "Strategy eagerly" not in record.getMessage())
         if "TF_CONFIG" in os.environ:
             tf.distribute.experimental_set_strategy(tf.distribute.MultiWorkerMirroredStrategy())
             return
@@ -105,6 +106,22 @@ class Backend(plain.Backend):
         if self.replicas().count == 1:
             return x
         return tf.distribute.get_replica_context().all_reduce("MEAN", x)
+
+    def agree_on(self, gradients: list[Tensor]) -> list[Tensor]:
+        return self.mean_over_replicas(list(gradients))
+
+    def when(self, condition: Callable[[], Tensor], action: Callable[[], None]) -> None:
+        if self.replicas().count == 1:
+            return super().when(condition, action)
+
+        def on_all(
+            strategy: tf.distribute.Strategy,
+        ) -> None:  # replicas cannot meet inside a branch
+            tf.cond(
+                condition(), lambda: strategy.extended.call_for_each_replica(action), lambda: None
+            )
+
+        return tf.distribute.get_replica_context().merge_call(on_all)
 
     def loss_divisor(self) -> int:
         return self.replicas().count

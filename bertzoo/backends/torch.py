@@ -50,9 +50,7 @@ class Backend(plain.Backend):
         return run
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
-        if kind is keras.optimizers.AdamW and not options.get("gradient_accumulation_steps"):
-            return FusedAdamW(**options)
-        return kind(**options)
+        return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         if torch.backends.mps.is_available():

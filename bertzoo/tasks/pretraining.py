@@ -1,6 +1,7 @@
 """BERT's pretraining: fill in masked tokens, and tell whether one text follows another."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -18,7 +19,7 @@ from bertzoo.text.masking import NOISE_KINDS, Masker
 from bertzoo.text.tokenizer import MASK, Tokenizer
 from bertzoo.training.batches import Batching
 from bertzoo.training.corpus_batches import CorpusBatches
-from bertzoo.training.objectives import TokenCrossEntropy, mean_over_targets
+from bertzoo.training.objectives import TokenCrossEntropy, weights_for_mean
 
 
 class Filling(NamedTuple):
@@ -105,15 +106,14 @@ class Pretraining(SelfSupervised):
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
         """`y` and its weights are dicts of "mlm" and "nsp". A compiled loss replaces the first."""
-        heads = [("mlm", self.loss, self.mlm_loss)]
+        heads = [("mlm", partial(super().compute_loss, x, training=training), self.mlm_loss)]
         if self.nsp:
             heads.append(("nsp", TokenCrossEntropy(), self.nsp_loss))
         total = 0.0
         for name, loss, tracker in heads:
-            weights = sample_weight[name] if sample_weight else ops.ones_like(y[name], "float32")
-            mean, count = mean_over_targets(
-                loss, y[name], y_pred[f"{name}_logits"], weights, training
-            )
+            given = sample_weight[name] if sample_weight else ops.ones_like(y[name], "float32")
+            weights, count = weights_for_mean(given, training)
+            mean = loss(y[name], y_pred[f"{name}_logits"], weights)
             tracker.update_state(mean * backend().loss_divisor(), sample_weight=count)
             total += mean
         return total

@@ -45,14 +45,11 @@ class TokenCrossEntropy(keras.Loss):
         return ops.logsumexp(logits, axis=-1) - right[..., 0]
 
 
-def mean_over_targets(
-    loss: Any, y: Tensor, logits: Tensor, weights: Tensor, training: bool
-) -> tuple[Tensor, Tensor]:
-    """A replica's part in the mean loss over the whole batch's targets, and their mean count."""
+def weights_for_mean(weights: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    """Weights that make a Keras loss the mean over all replicas' targets, and their mean count."""
     count = ops.sum(weights)
     count = backend().mean_over_replicas(count) if training else count
-    scaled = weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count)
-    return loss(y, logits, scaled), count
+    return weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count), count
 
 
 def is_binary(metric: keras.Metric) -> bool:

@@ -8,6 +8,7 @@ from keras import ops
 
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend
+from bertzoo.training.accumulation import Accumulating
 
 _OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "lamb": keras.optimizers.Lamb}
 
@@ -40,16 +41,15 @@ class Recipe:
         optimizer = backend().optimizer(
             _OPTIMIZERS[self.optimizer],
             learning_rate=WarmupThenDecay(
-                self.learning_rate, warmup, updates, first, self.accumulate
+                self.learning_rate, warmup, updates, first // self.accumulate
             ),
             weight_decay=self.weight_decay,
             epsilon=1e-6,
             global_clipnorm=1.0,
-            gradient_accumulation_steps=self.accumulate if self.accumulate > 1 else None,
         )
         biases_and_norms = [weight for weight in model.weights if weight.ndim < 2]
         optimizer.exclude_from_weight_decay(var_list=biases_and_norms)
-        return optimizer
+        return Accumulating(optimizer, self.accumulate) if self.accumulate > 1 else optimizer
 
 
 def default_learning_rate(backbone: Transformer, optimizer: str | None) -> float:
@@ -76,11 +76,10 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
     peak: float
     warmup: int
     updates: int
-    first_batch: int = 0
-    accumulate: int = 1
+    first_update: int = 0
 
     def __call__(self, step: Tensor) -> Tensor:
-        update = ops.cast((step + self.first_batch) // self.accumulate, "float32")
+        update = ops.cast(step + self.first_update, "float32")
         rising = (update + 1) / max(self.warmup, 1)
         falling = (self.updates - update) / max(self.updates - self.warmup, 1)
         return self.peak * ops.clip(ops.minimum(rising, falling), 0, 1)

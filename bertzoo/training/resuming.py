@@ -40,7 +40,7 @@ def describe_run(model: Any, batches: Batches, recipe: Recipe | None, first: int
         "seed": batching.seed,
         "initial_epoch": first,
         "optimizer": recipe.optimizer if recipe else type(inner).__name__,
-        "loss scaling": inner is not optimizer,
+        "loss scaling": isinstance(optimizer, keras.optimizers.LossScaleOptimizer),
         "trainable weights": len(model.trainable_weights),
         "optimizer variables": len(optimizer.variables),
     }
