@@ -11,7 +11,9 @@ import tiny
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also compare BERT-large (1.3 GB)")
+    parser.addoption(
+        "--large", action="store_true", help="also compare BERT-large and every embedder (2.5 GB)"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -195,3 +195,63 @@ def test_mistakes_are_reported_before_training(run, checkpoint, tmp_path):
     assert "Cannot write" in refusal("classification", "a.csv", output="a.csv/run")
     assert "no fine-tuned head" in run("predict", "cat", *model, fails=True)
     assert not (tmp_path / "run").exists()
+
+
+def test_pretrain_goes_on_from_a_model_whose_result_fine_tunes(run, checkpoint, tmp_path):
+    (tmp_path / "text").mkdir()
+    (tmp_path / "text/a.txt").write_text("\n".join(tiny.documents(6)))
+    command = ("pretrain", "text", "--model", checkpoint(num_hidden_layers=1), "--max-length", 32)
+    assert "--document line" in run(*command, "--output", "run", fails=True)
+    assert "inside the corpus" in run(*command, "--output", "text/run", fails=True)
+    assert "--from-scratch" in run(*command, "--output", "run", "--num-layers", 1, fails=True)
+    out, err = run(*command, "--output", "run", "--document", "line", "--epochs", 2, "--json")
+    assert "Found 6 documents" in err
+    assert {"mlm_loss", "nsp_accuracy", "tokens_per_second"} < json.loads(out).keys()
+    assert presets.load("run").max_length == 128
+
+    (tmp_path / "train.csv").write_text("text,label\n" + "good cat,1\nbad dog,0\n" * 6)
+    command = ("train", "classification", "train.csv", "--model", "run", "--output", "tuned")
+    first, _ = run(*command, "--validation", "train.csv", "--epochs", 2)
+    again, err = run(*command, "--validation", "train.csv", "--epochs", 2)
+    assert (again, "2 of 2 batches are done" in err) == (first, True)
+
+
+def test_embed_and_search(run, checkpoint, tmp_path):
+    import numpy as np
+    import pandas as pd
+
+    texts, model = ["the cat, a dog", '"good', "bird flew"], ("--model", checkpoint())
+    (tmp_path / "a.txt").write_text(f"{texts[0]}\n\n{texts[1]}\r\n{texts[2]}")
+    pd.DataFrame({"id": [7, 8, 9], "text": texts}).to_csv("a.csv", index=False)
+    expected = presets.load(checkpoint(), "embedding").encode(texts)
+    assert "Skipped 1 blank" in run("embed", "a.txt", "--output", "a.npy", *model)[1]
+    tiny.assert_close(np.load("a.npy"), expected)
+    run("embed", "a.csv", "--output", "a.parquet", *model)
+    table = pd.read_parquet("a.parquet")
+    assert (table["row"].tolist(), table["text"].tolist()) == ([2, 3, 4], texts)
+    tiny.assert_close(np.stack(table["vector"]), expected)
+
+    search = ("search", "bird flew", "--corpus", "a.txt", "--top-k", 1, "--json", *model)
+    best = {"query": texts[2], "index": 2, "score": pytest.approx(1), "row": 4, "text": texts[2]}
+    for stored in ((), ("--vectors", "a.npy"), ("--vectors", "a.parquet")):
+        assert json.loads(run(*search, *stored)[0]) == best
+    np.save("a.npy", expected[:2])
+    assert "2 vectors for 3 texts" in run(*search, "--vectors", "a.npy", fails=True)
+    assert "not a whole file" in run(*search, "--vectors", "a.csv", fails=True)
+    assert "would replace" in run("embed", "a.parquet", "--output", "a.parquet", fails=True)
+
+
+def test_train_and_evaluate_an_embedder(run, checkpoint, tmp_path):
+    rows = list(zip(*(tiny.texts(20, seed=seed) for seed in range(3)), strict=True))
+    lines = [",".join(row[: 2 + at % 4]) for at, row in enumerate(rows)]
+    (tmp_path / "matches.csv").write_text("\n".join(["Anchor,Positive,Negative", *lines]))
+    lines = [f"{a},{b},{at % 6}" for at, (a, b, _) in enumerate(rows)]
+    (tmp_path / "scored.csv").write_text("\n".join(["sentence1,sentence2,score", *lines]))
+    train = ("train", "embedding", "--model", checkpoint(num_hidden_layers=1), "--output", "run")
+    assert "--objective" in run(*train, "matches.csv", fails=True)
+    assert "has labels" in run(*train, "scored.csv", "--objective", "contrastive", fails=True)
+    out, err = run(*train, "matches.csv", "--objective", "contrastive", "--pooling", "max")
+    assert ("negative = 'Negative'" in err, "accuracy" in out) == (True, True)
+    assert presets.load("run").pooling == "max"
+    assert "spearman" in run("evaluate", "scored.csv", "--model", "run")[0]
+    assert "bertzoo embed" in run("predict", "cat", "--model", "run", fails=True)

@@ -122,3 +122,25 @@ def test_mixed_precision_gives_nearly_the_same_answer():
         for dtype in (None, keras.DTypePolicy("mixed_bfloat16"))
     )
     assert (mixed.token, mixed.score) == (exact.token, pytest.approx(exact.score, rel=0.1))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name == "all-MiniLM-L6-v2" else pytest.mark.large)
+        for name in presets.names()
+        if presets.info(name).task == "embedding"
+    ],
+)
+def test_embedders_match_sentence_transformers(name):
+    from sentence_transformers import SentenceTransformer
+
+    texts, info = [SOCCER, " 서울은 맑다 ", "", "the cat " * 300], presets.info(name)
+    theirs = SentenceTransformer(info.source, revision=info.revision, device="cpu")
+    expected = theirs.encode(texts)
+    with pytest.warns(
+        UserWarning, match=f"Cut 1 of 4 texts to max_length, {theirs.max_seq_length}"
+    ):
+        assert_close(presets.load(name).encode(texts), expected)
+    rounded = presets.load(name, dtype="mixed_bfloat16")
+    assert rounded.similarity(texts[:3], expected[:3]).diagonal().min() > 0.999

@@ -68,7 +68,7 @@ class CheckpointFolder:
     def save(self, model: keras.Model, state: RunState, keep: int) -> None:
         """Raises FloatingPointError, and writes nothing, unless every number is finite."""
         arrays = {
-            name: np.asarray(keras.ops.convert_to_numpy(variable.value), order="C")
+            name: np.asarray(variable.numpy(), order="C")
             for name, variable in _variables(model).items()
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
