@@ -37,6 +37,7 @@ SAVED_CLASSES = {
         "Backbone",
         "Classification",
         "Embedding",
+        "Generation",
         "MultipleChoice",
         "Pretraining",
         "QuestionAnswering",

@@ -40,6 +40,11 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def gpt(tmp_path_factory):
+    return tiny.write_gpt(tmp_path_factory.mktemp("gpt"))
+
+
+@pytest.fixture(scope="session")
 def pretrained(checkpoint):
     return bertzoo.presets.load(checkpoint())
 

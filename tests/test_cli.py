@@ -235,6 +235,7 @@ def test_embed_and_search(run, checkpoint, tmp_path):
     best = {"query": texts[2], "index": 2, "score": pytest.approx(1), "row": 4, "text": texts[2]}
     for stored in ((), ("--vectors", "a.npy"), ("--vectors", "a.parquet")):
         assert json.loads(run(*search, *stored)[0]) == best
+    assert "another --model" in run(*search, "--vectors", "a.npy", "--pooling", "max", fails=True)
     np.save("a.npy", expected[:2])
     assert "2 vectors for 3 texts" in run(*search, "--vectors", "a.npy", fails=True)
     assert "not a whole file" in run(*search, "--vectors", "a.csv", fails=True)

@@ -34,7 +34,7 @@ def tokenizer(tmp_path_factory):
         ("a.txt.gz", gzip.compress(BLOCKS.encode()), {}),
         ("a.jsonl", RECORDS.encode(), {}),
         ("a.JSONL.GZ", gzip.compress(RECORDS.encode()), {}),
-        ("a.parquet", pd.DataFrame({"url": "x", "body": DOCUMENTS}).to_parquet(), {}),
+        ("a.parquet", pd.DataFrame({"words": 3, "body": DOCUMENTS}).to_parquet(), {}),
         ("a.csv", pd.DataFrame({"a": "b c", "b": DOCUMENTS}).to_csv().encode(), {"text": "b"}),
     ],
 )
@@ -68,6 +68,7 @@ def test_folders_globs_and_kinds_of_document(tmp_path):
         ("a.txt", BLOCKS.encode("cp949"), "a.txt is not UTF-8.*cp949"),
         ("a.gz", gzip.compress(BLOCKS.encode())[:-9], "a.gz is not a whole gzip"),
         ("a.jsonl", RECORDS.encode() + b"{", "line 4"),
+        ("a.json", RECORDS.encode() + rb'{"text": "\ud83d"}', "line 4 has half"),
         (".hidden", b"text", "no files"),
     ],
 )

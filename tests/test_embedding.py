@@ -31,8 +31,8 @@ def embedder(checkpoint):
     [
         ({"pooling_mode": "mean"}, [], {}),
         (
-            {"pooling_mode": ("mean", "cls", "max"), "include_prompt": False},
-            [(96, 20, True, "Tanh"), (20, 12, False, "Identity")],
+            {"pooling_mode": ("mean", "cls", "max", "lasttoken"), "include_prompt": False},
+            [(128, 20, True, "Tanh"), (20, 12, False, "Identity")],
             {"prompts": {"query": "who a "}, "default_prompt_name": "query", "truncate_dim": 10},
         ),
     ],
@@ -84,7 +84,7 @@ def test_the_oldest_layout_and_its_lower_casing(embedder, tmp_path):
         ("modules.json", lambda it: [it[0], it[1] | {"path": "../x"}], "outside itself"),
         ("modules.json", lambda it: [it[0], it[1] | {"path": "x"}], "x has no config.json"),
         ("modules.json", lambda it: {"a": 1}, "not a list of modules"),
-        ("1_Pooling/config.json", lambda it: {"pooling_mode_lasttoken": True}, "lasttoken"),
+        ("1_Pooling/config.json", lambda it: {"pooling_mode": "weightedmean"}, "weightedmean"),
         ("sentence_bert_config.json", lambda it: {"transformer_task": "fill-mask"}, "fill-mask"),
     ],
 )

@@ -7,6 +7,7 @@ from safetensors.numpy import load_file, save_file
 
 import bertzoo
 from bertzoo import presets
+from bertzoo.checkpoints.families import FAMILIES
 
 import tiny
 
@@ -150,7 +151,7 @@ def test_a_fine_tuned_checkpoint_without_its_head_is_an_error(edited):
     [
         ({"task": "clasification"}, ValueError, "Did you mean classification"),
         ({"task": "classification", "lables": [1]}, TypeError, "Did you mean labels"),
-        ({"num_layers": 1}, ValueError, "weights=False"),
+        ({"num_layers": 3}, ValueError, "weights=False"),
         ({"max_length": 129}, ValueError, "128 positions"),
         ({"weights": False, "num_heads": 5}, ValueError, "multiple of num_heads"),
     ],
@@ -174,7 +175,7 @@ def test_a_mistyped_name_gets_the_near_matches(monkeypatch, tmp_path):
 def test_a_manifest_counts_its_parameters(name):
     """Counted on a two-word, one-layer copy, so that nothing large is allocated."""
     preset = presets.info(name)
-    sizes = preset.architecture
+    sizes = FAMILIES[preset.family].defaults | preset.architecture
     config = bertzoo.backbones.TransformerConfig(**sizes | {"vocab_size": 2, "num_layers": 1})
     backbone = bertzoo.backbones.Transformer(config, blank=True)
     more_words = (sizes["vocab_size"] - 2) * sizes["hidden_size"]

@@ -13,9 +13,9 @@ from bertzoo.text.masking import Masker
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.shuffling import Shuffle
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.word_piece import SPECIAL_TOKENS, word_piece
+from bertzoo.text.vocabularies import SPECIAL_TOKENS, word_piece
 from bertzoo.training.batches import Batching
-from bertzoo.training.corpus_batches import CorpusBatches
+from bertzoo.training.paired_batches import PairedBatches
 
 pytestmark = pytest.mark.once
 MASK, FIRST = 4, 5
@@ -32,11 +32,13 @@ def make():
     tokens = [f"{'##' * int(joins)}w{at}" for at, joins in enumerate(CONTINUES)]
     engine = word_piece([*SPECIAL_TOKENS.values(), *tokens], SPECIAL_TOKENS, lowercase=False)
     tokenizer = Tokenizer(engine.to_str(), SPECIAL_TOKENS, 128)
-    documents = temporary_documents([Sentences(Sequences(IDS, IDS, LENGTHS), NUMBERS)], tokenizer)
 
-    def batches(rate=0.15, whole_word=False, nsp=True, size=32, **batching):
+    def batches(rate=0.15, whole_word=False, nsp=True, size=32, numbers=NUMBERS, **batching):
+        documents = temporary_documents(
+            [Sentences(Sequences(IDS, IDS, LENGTHS), numbers)], tokenizer
+        )
         masker = Masker(tokenizer, rate, whole_word)
-        return CorpusBatches(documents, tokenizer, masker, nsp, Batching(size, **batching))
+        return PairedBatches(documents, tokenizer, masker, nsp, Batching(size, **batching))
 
     return batches
 
@@ -74,8 +76,11 @@ def test_masking_everything_spares_padding_and_special_tokens(make):
     assert masked.token_ids[token_ids >= FIRST].min() == MASK
 
 
-def test_pairing_rates(make):
-    batches, document_of = make(), np.repeat(NUMBERS, LENGTHS)
+@pytest.mark.parametrize("sentences", [None, 3, 1])
+def test_pairing_rates_and_that_form_gives_nothing_away(make, sentences):
+    numbers = np.arange(len(LENGTHS)) // sentences if sentences else NUMBERS
+    batches, document_of = make(numbers=numbers), np.repeat(numbers, LENGTHS)
+    ends_sentence = np.roll(BEGINS_SENTENCE, -1)
     pairs, rows = [], 0
     for step in range(150):
         inputs, targets, weights = share = batches.share(step, 0)
@@ -94,13 +99,23 @@ def test_pairing_rates(make):
                 assert document_of[part[0]] == document_of[part[-1]]
             assert follows == (document_of[first[0]] == document_of[second[0]])
             assert not follows or second[0] == first[-1] + 1
-            pairs.append((follows, own.sum(), len(second), BEGINS_SENTENCE[second[0]], slot))
-    follows, length, second, at_sentence, slot = np.array(pairs).T
+            pairs.append(
+                (
+                    follows,
+                    own.sum(),
+                    len(second),
+                    BEGINS_SENTENCE[second[0]],
+                    ends_sentence[second[-1]],
+                    slot,
+                )
+            )
+    follows, length, second, at_sentence, at_end, slot = np.array(pairs).T
     assert follows.mean() == pytest.approx(0.5, abs=0.02)
-    assert 0.1 < (length[slot == 0] < 125).mean() < 0.25  # by choice, or at a document's end
-    assert at_sentence.mean() > 0.9
-    for cue in (second, at_sentence):
-        assert cue[follows == 0].mean() == pytest.approx(cue[follows == 1].mean(), rel=0.05)
+    if not sentences:
+        assert 0.1 < (length[slot == 0] < 125).mean() < 0.25  # by choice, or at a document's end
+        assert at_sentence.mean() > 0.9
+    for cue in (second > np.median(second), at_sentence, at_end):
+        assert cue[follows == 0].mean() == pytest.approx(cue[follows == 1].mean(), abs=0.05)
 
 
 def test_an_epoch_covers_the_text_and_the_next_masks_afresh(make):

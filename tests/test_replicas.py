@@ -44,6 +44,7 @@ def test_two_replicas_reach_the_same_weights_as_one(checkpoint, tmp_path):
             **arguments,
             batch_size=5,
             steps=4,
+            validation_data=arguments["x"],
             learning_rate=1e-3,
             seed=0,
             verbose=0,

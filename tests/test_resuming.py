@@ -144,6 +144,7 @@ def test_a_run_can_be_lengthened_but_not_swapped(classifier, checkpoint, tmp_pat
     for other, changes, reason in [
         (classifier(), {"y": Y[::-1]}, "other data"),
         (classifier(), {"x": X[::-1]}, "other data"),
+        (classifier(), {"validation_data": (X, Y)}, "other validation data"),
         (classifier(), {"batch_size": 4}, "batch_size was 3 and is now 4"),
         (classifier(), {"seed": 1}, "seed was 0"),
         (classifier(), {"optimizer": "lamb"}, "optimizer was adamw"),
@@ -166,3 +167,28 @@ def test_a_run_can_be_lengthened_but_not_swapped(classifier, checkpoint, tmp_pat
     newer.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(ValueError, match="damaged"):
         model.fit(**run)
+
+
+@pytest.mark.once
+def test_watchers_of_a_resumed_or_repeated_run_keep_the_best(classifier, tmp_path):
+    def run(*callbacks):
+        scores = [3.0, 1.0, 2.0, 4.0, 5.0, 6.0]
+        judge = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda epoch, logs: logs.update(error=scores[epoch])
+        )
+        best = keras.callbacks.ModelCheckpoint(
+            tmp_path / "{epoch}.keras", "error", 0, True, mode="min"
+        )
+        stop = keras.callbacks.EarlyStopping("error", patience=2, mode="min")
+        model, callbacks = classifier(), [judge, best, stop, *callbacks]
+        return model, model.fit(**RUN, epochs=6, checkpoint_dir=tmp_path, callbacks=callbacks).epoch
+
+    with pytest.raises(KeyboardInterrupt):
+        run(before_batch(9, press_ctrl_c))
+    restore = keras.callbacks.LambdaCallback(
+        on_train_end=lambda logs: restore.model.classifier.bias.assign([1, 2, 3])
+    )
+    (first, epochs), (again, same_epochs) = run(restore), run()
+    assert epochs == same_epochs == [0, 1, 2, 3]
+    assert sorted(path.stem for path in tmp_path.glob("*.keras")) == ["1", "2"]
+    tiny.assert_same_weights(first, again, 0)

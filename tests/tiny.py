@@ -1,5 +1,6 @@
 """Tiny random models and texts, and transformers as the oracle."""
 
+import json
 import os
 import random
 import string
@@ -66,13 +67,44 @@ def write_checkpoint(folder, architecture, **settings):
     }
     torch.manual_seed(0)
     model = getattr(transformers, architecture)(transformers.BertConfig(**defaults | settings))
-    with torch.no_grad():  # biases and norms too, or swapped ones would pass
-        for weight in model.parameters():
-            weight.add_(torch.randn_like(weight) * 0.15)
-    model.save_pretrained(folder)
+    _randomise(model).save_pretrained(folder)
     ids = {token: index for index, token in enumerate(VOCABULARY)}
     transformers.BertTokenizer(ids, do_lower_case=False).save_pretrained(folder)
     return folder
+
+
+def write_gpt(folder):
+    """A tiny random GPT-1, with a BPE vocabulary learned from `documents`."""
+    import torch
+    import transformers
+
+    from bertzoo.text.vocabularies import train_bpe
+
+    model = json.loads(train_bpe(documents(40), 90, lowercase=True).definition)["model"]
+    transformers.OpenAIGPTTokenizer(
+        model["vocab"], list(map(tuple, model["merges"]))
+    ).save_pretrained(folder)
+    sizes = {
+        "n_embd": 32,
+        "n_layer": 2,
+        "n_head": 4,
+        "n_positions": 128,
+        "vocab_size": len(model["vocab"]),
+    }
+    rates = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop", "summary_first_dropout"), 0.0)
+    torch.manual_seed(0)
+    gpt = transformers.OpenAIGPTLMHeadModel(transformers.OpenAIGPTConfig(**sizes, **rates))
+    _randomise(gpt).save_pretrained(folder)
+    return folder
+
+
+def _randomise(model):
+    import torch
+
+    with torch.no_grad():  # biases and norms too, or swapped ones would pass
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight) * 0.15)
+    return model
 
 
 def oracle(source, architecture, **options):

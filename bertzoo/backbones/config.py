@@ -11,6 +11,7 @@ from bertzoo.text.inputs import check_count
 class TransformerConfig:
     """The defaults are BERT-base."""
 
+    family: str = "bert"  # whose names its checkpoints use
     vocab_size: int = 30522
     num_layers: int = 12
     hidden_size: int = 768
@@ -18,10 +19,13 @@ class TransformerConfig:
     intermediate_size: int = 3072
     max_positions: int = 512
     num_segments: int = 2
+    causal: bool = False  # whether a token sees only those before it
+    embedding_norm: bool = True
     activation: str = "gelu"
     dropout: float = 0.1
     attention_dropout: float = 0.1
-    classifier_dropout: float | None = None  # None: the same as `dropout`
+    embedding_dropout: float | None = None  # None: the same as `dropout`
+    classifier_dropout: float | None = None  # likewise
     norm_epsilon: float = 1e-12
     initializer_range: float = 0.02
     pooler: bool = True
@@ -33,7 +37,7 @@ class TransformerConfig:
     def __post_init__(self) -> None:
         for name, kind in self.__annotations__.items():
             if kind is int:
-                check_count(name, getattr(self, name))
+                check_count(name, getattr(self, name), least=int(name != "num_segments"))
         if self.hidden_size % self.num_heads:
             raise ValueError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_heads "

@@ -31,8 +31,6 @@ class Transformer(AtomicallySaved):
         self.recompute = False
         shared = {
             "hidden_size": config.hidden_size,
-            "dropout": config.dropout,
-            "norm_epsilon": config.norm_epsilon,
             "stddev": 0.0 if blank else config.initializer_range,
             "dtype": self.dtype_policy,
         }
@@ -40,6 +38,10 @@ class Transformer(AtomicallySaved):
             vocab_size=config.vocab_size,
             max_positions=config.max_positions,
             num_segments=config.num_segments,
+            dropout=config.dropout
+            if config.embedding_dropout is None
+            else config.embedding_dropout,
+            norm_epsilon=config.norm_epsilon if config.embedding_norm else None,
             name="embeddings",
             **shared,
         )
@@ -48,7 +50,9 @@ class Transformer(AtomicallySaved):
                 num_heads=config.num_heads,
                 intermediate_size=config.intermediate_size,
                 activation=config.activation,
+                dropout=config.dropout,
                 attention_dropout=config.attention_dropout,
+                norm_epsilon=config.norm_epsilon,
                 name=f"block_{index}",
                 **shared,
             )
@@ -73,14 +77,16 @@ class Transformer(AtomicallySaved):
         training: bool = False,
         hidden_states: bool = False,
         attention_maps: bool = False,
+        caches: list[layers.KeyValueCache] | None = None,
     ) -> dict[str, Any]:
         """Returns `sequence_output` (B, L, H) and, with a pooler, `pooled_output` (B, H).
 
         On request also `hidden_states`, a list that starts with the embeddings, and
-        `attention_maps`, a list of one (B, N, L, L) a block.
+        `attention_maps`, a list of one (B, N, L, L) a block. With `caches`, one a block, the
+        inputs bring their own `attention_mask`.
         """
-        _check_keys(inputs)
-        mask = _attention_mask(inputs)
+        _check_keys(inputs, *["attention_mask"] * bool(caches))
+        mask = inputs["attention_mask"] if caches else _attention_mask(inputs, self.config.causal)
         x = self.embeddings(
             inputs["token_ids"],
             inputs.get("segment_ids"),
@@ -88,13 +94,13 @@ class Transformer(AtomicallySaved):
             training=training,
         )
         states, maps = [x], []
-        for block in self.blocks:
+        for index, block in enumerate(self.blocks):
             if attention_maps:
                 maps.append(block.attention.maps(x, mask))
             if training and self.recompute:
                 x = recomputed(block, x, mask)
             else:
-                x = block(x, mask, training=training)
+                x = block(x, mask, training=training, cache=caches[index] if caches else None)
             if hidden_states:
                 states.append(x)
 
@@ -134,7 +140,7 @@ class Transformer(AtomicallySaved):
     @property
     def trained(self) -> bool:
         """False for freshly initialised weights, whose biases are still zero."""
-        return bool(ops.convert_to_numpy(self.embeddings.norm.beta.value).any())
+        return bool(ops.convert_to_numpy(self.blocks[0].attention_norm.beta.value).any())
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -158,17 +164,27 @@ class Transformer(AtomicallySaved):
         return model
 
 
-def _check_keys(inputs: Any) -> None:
+def _check_keys(inputs: Any, *more: str) -> None:
     given = list(inputs) if isinstance(inputs, dict) else type(inputs).__name__
-    if "token_ids" not in given or not set(given) <= {*PADDED_KEYS, *_PACKED_KEYS}:
+    if "token_ids" not in given or not set(given) <= {*PADDED_KEYS, *_PACKED_KEYS, *more}:
         raise ValueError(
             f"The backbone takes a dict of {', '.join(PADDED_KEYS)}, as `tokenizer.pad` "
             f"returns, not {given}."
         )
 
 
-def _attention_mask(inputs: dict[str, Tensor]) -> Tensor:
+def _attention_mask(inputs: dict[str, Tensor], causal: bool) -> Tensor:
     """Which keys each query may see. No query is left without one, so no softmax is undefined."""
+    own_text = _own_text(inputs)
+    if not causal:
+        return own_text
+    keys = ops.arange(ops.shape(inputs["token_ids"])[1])[None, None, None, :]
+    queries = ops.swapaxes(keys, 2, 3)
+    earlier = keys < queries if own_text is None else ops.logical_and(keys < queries, own_text)
+    return ops.logical_or(earlier, ops.equal(keys, queries))
+
+
+def _own_text(inputs: dict[str, Tensor]) -> Tensor:
     if "sequence_ids" in inputs:
         sequence_ids = inputs["sequence_ids"]
         return ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])

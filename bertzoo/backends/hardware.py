@@ -39,6 +39,11 @@ def tokens_per_batch() -> int:
     return 32768 if backend().accelerators() else 1024
 
 
+def sequences_per_decoding() -> int:
+    """How many texts are written at once. Each has a cache of up to 40 MB."""
+    return 128 if backend().accelerators() else 32
+
+
 def tokens_per_compilation() -> int:
     """About how many tokens could be trained on in the time that one more shape compiles."""
     if not backend().compiles_training:

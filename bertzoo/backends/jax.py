@@ -1,5 +1,6 @@
 """JAX."""
 
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -41,6 +42,31 @@ class Backend(plain.Backend):
                 return function(inputs)
 
         return lambda inputs: pure([_local(weight.value) for weight in weights], inputs)
+
+    def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
+        weights = model.weights
+
+        @functools.partial(jax.jit, donate_argnums=2)  # so the cache is written in place
+        def pure(values: list[Tensor], inputs: dict[str, Tensor], cache: list[Tensor]) -> Any:
+            with keras.StatelessScope(list(zip(weights, values, strict=True))):
+                return function(inputs, cache)
+
+        def start(cache: list[Tensor]) -> plain.Function:
+            # A step's time goes into reading the weights, so round them once.
+            values = [
+                _local(weight.value).astype(
+                    model.compute_dtype if weight.name == "kernel" else weight.dtype
+                )
+                for weight in weights
+            ]
+
+            def step(inputs: dict[str, Any]) -> Tensor:
+                outputs, cache[:] = pure(values, inputs, cache)
+                return outputs
+
+            return step
+
+        return start
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         return [

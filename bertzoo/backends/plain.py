@@ -15,6 +15,8 @@ from keras import ops
 from bertzoo.backends import Tensor
 
 Function = Callable[[dict[str, Tensor]], Any]
+Reading = Callable[[dict[str, Tensor], list[Tensor]], tuple[Tensor, list[Tensor]]]  # with a cache
+Decoder = Callable[[list[Tensor]], Function]  # from an empty cache to the function for a step
 
 
 class Accelerator(NamedTuple):
@@ -103,6 +105,24 @@ class Backend:
     def compile_inference(self, model: keras.Model, function: Function) -> Function:
         """A fast form of `function`, which reads the weights that `model` has at each call."""
         return function
+
+    def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
+        """`cache` with `new` from `start` on, along axis 2. It may be changed in place."""
+        return ops.slice_update(cache, ops.stack([0 * start, 0 * start, start, 0 * start]), new)
+
+    def compile_decoder(self, model: keras.Model, function: Reading) -> Decoder:
+        """A fast form of `function`, for one run over fixed weights. It keeps the cache itself."""
+
+        def start(cache: list[Tensor]) -> Function:
+            def step(inputs: dict[str, Any]) -> Tensor:
+                outputs, cache[:] = function(
+                    keras.tree.map_structure(ops.convert_to_tensor, inputs), cache
+                )
+                return outputs
+
+            return step
+
+        return start
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         """One of Keras's optimizers, which clips by global norm."""

@@ -1,5 +1,6 @@
 """TensorFlow."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,16 @@ class Backend(plain.Backend):
             return traced(inputs)
 
         return run
+
+    def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
+        @tf.function(jit_compile=True, autograph=False)
+        def step(inputs: dict[str, Tensor], cache: list[tf.Variable]) -> Tensor:
+            outputs, written = function(inputs, [each.read_value() for each in cache])
+            for variable, value in zip(cache, written, strict=True):
+                variable.assign(value)  # XLA writes a variable in place, but not a tensor
+            return outputs
+
+        return lambda cache: functools.partial(step, cache=list(map(tf.Variable, cache)))
 
     def dataset(self, batches: keras.utils.PyDataset) -> Any:
         # Keras would take the shapes of the first two batches for those of all.

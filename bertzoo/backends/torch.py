@@ -1,5 +1,7 @@
 """PyTorch."""
 
+import contextvars
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -14,12 +16,17 @@ from torch.optim.adamw import adamw
 from bertzoo.backends import Tensor, plain
 from bertzoo.notices import warn
 
+_ROUNDED: contextvars.ContextVar[Any] = contextvars.ContextVar("rounded", default=None)
+
 
 class Backend(plain.Backend):
     compiles = False
 
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        return functional.linear(x, kernel.to(x.dtype).T, bias.to(x.dtype))
+        return functional.linear(x, _rounded(kernel, x.dtype).T, _rounded(bias, x.dtype))
+
+    def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+        return functional.linear(x, _rounded(table, x.dtype), bias.to(x.dtype)).float()
 
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         return functional.embedding(indices, table)
@@ -48,6 +55,21 @@ class Backend(plain.Backend):
                 return function(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
 
         return run
+
+    def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
+        cache[:, :, start : start + new.shape[2]] = new
+        return cache
+
+    def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
+        plain_start = super().compile_decoder(model, function)
+
+        def start(cache: list[Tensor]) -> plain.Function:
+            # A step's time goes into reading the weights, so round them once.
+            context = contextvars.copy_context()
+            context.run(_ROUNDED.set, {})
+            return functools.partial(context.run, torch.no_grad()(plain_start(cache)))
+
+        return start
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
@@ -90,6 +112,14 @@ class Backend(plain.Backend):
         largest = keras.ops.convert_to_tensor(number, "int64")
         distributed.all_reduce(largest, distributed.ReduceOp.MAX)
         return int(largest)
+
+
+def _rounded(weight: Tensor, dtype: Any) -> Tensor:
+    if (known := _ROUNDED.get()) is None:
+        return weight.to(dtype)
+    if weight not in known:
+        known[weight] = weight.to(dtype)
+    return known[weight]
 
 
 class FusedAdamW(keras.optimizers.AdamW):

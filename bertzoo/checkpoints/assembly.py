@@ -1,29 +1,22 @@
 """From a checkpoint and the user's options to a model."""
 
 import dataclasses
-import functools
 from typing import Any
 
 from bertzoo.backbones import Transformer, TransformerConfig
+from bertzoo.checkpoints import adapting
 from bertzoo.checkpoints.checkpoint import Checkpoint
 from bertzoo.checkpoints.settings import read_config, read_task
-from bertzoo.checkpoints.tensors import Tensors
 from bertzoo.checkpoints.weights import fill_weights
 from bertzoo.notices import did_you_mean, warn
 from bertzoo.tasks import TASKS, Task
-from bertzoo.tasks.labels import Labels
 from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.text.vocabularies import with_task_tokens
 
-_FIELDS = [field.name for field in dataclasses.fields(TransformerConfig) if field.name != "pooler"]
-_FIELDS_WITHOUT_WEIGHTS = ("dropout", "attention_dropout", "classifier_dropout")
-# A head trained under one value of these is no use under another.
-_HEAD_OPTIONS = ("multi_label", "layer_mix")
-_HEAD_KERNELS = {
-    **dict.fromkeys(
-        ("classification", "regression", "tagging", "multiple-choice"), "classifier.weight"
-    ),
-    "question-answering": "qa_outputs.weight",
-}
+_FAMILY_TRAITS = ("family", "causal", "embedding_norm", "pooler")
+_FIELDS = [
+    each.name for each in dataclasses.fields(TransformerConfig) if each.name not in _FAMILY_TRAITS
+]
 
 
 def assemble(
@@ -36,31 +29,24 @@ def assemble(
     options: dict[str, Any],
 ) -> Task:
     origin, family = checkpoint.origin, checkpoint.family
+    stored = read_config(checkpoint.settings, family, origin)
     changes = {name: options.pop(name) for name in _FIELDS if name in options}
-    if task is not None:
-        _task_class(task, options)  # a mistake should not wait for the download
-    if weights and (sizes := [name for name in changes if name not in _FIELDS_WITHOUT_WEIGHTS]):
-        raise ValueError(f"`{sizes[0]}` would not fit the trained weights. Add weights=False.")
     if tokenizer and not weights:
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
-    if "hidden_size" in changes:
-        changes.setdefault("intermediate_size", 4 * changes["hidden_size"])
-        changes.setdefault("num_heads", max(1, changes["hidden_size"] // 64))
-    config = dataclasses.replace(read_config(checkpoint.settings, family, origin), **changes)
+    config = _changed(stored, changes, weights)
+    if task == "pretraining" and config.causal:  # each family pretrains in its own way
+        task = "generation"
+    if task is not None:
+        _task_class(task, options)  # a mistake should not wait for the download
 
     modules = checkpoint.modules() if checkpoint.modules and task in (None, "embedding") else None
     tokenizer = tokenizer or checkpoint.tokenizer()
     tensors = checkpoint.tensors() if weights else {}
     trained_task, trained_options = read_task(checkpoint.settings, family, tensors)
-    limit = tokenizer.max_length
     if modules:
         trained_task, trained_options = "embedding", modules.options
-        tokenizer, limit = (
-            tokenizer.lowercasing() if modules.lowercase else tokenizer,
-            modules.max_length or limit,
-        )
+        tokenizer = modules.adapt(tokenizer)
         tensors = tensors | (modules.tensors if weights and "dense" not in options else {})
-    limit = min(limit, config.max_positions) if max_length is None else max_length
     if task is None and trained_task not in TASKS:
         raise ValueError(
             f"{origin} is a {trained_task}, whose head bertzoo does not have. "
@@ -68,17 +54,29 @@ def assemble(
         )
     cls = _task_class(task or trained_task, options)
     options = {name: value for name, value in options.items() if value is not None}
-    if cls.task == trained_task and weights:
-        tensors = _with_head_for(options, trained_task, trained_options, tensors, origin)
+    if config.num_layers < stored.num_layers:
+        tensors = adapting.first_layers(tensors, family, config.num_layers)
+    elif cls.task == trained_task and weights:
+        tensors = adapting.with_head_for(options, trained_task, trained_options, tensors, origin)
     else:
-        tensors = _without_task_head(tensors)
+        tensors = adapting.without_task_head(tensors)
     if cls.task == trained_task:
         options = trained_options | options
 
-    pooler = needs_pooler = cls.uses_pooler(options)
+    if config.causal and cls.frames_text and not tokenizer.closing_length:
+        tokenizer = with_task_tokens(tokenizer)
+        config = dataclasses.replace(
+            config, vocab_size=max(config.vocab_size, len(tokenizer.vocabulary))
+        )
+        tensors = adapting.with_more_tokens(
+            tensors, family, config.vocab_size, config.initializer_range
+        )
+        tensors = {name: read for name, read in tensors.items() if name not in family.tied}
+    pooler = needs_pooler = "pooler" in family.backbone and cls.uses_pooler(options)
     if pooler is None:
         pooler = not weights or f"{family.backbone['pooler']}.weight" in tensors
     config = dataclasses.replace(config, pooler=pooler)
+    limit = min(tokenizer.max_length, config.max_positions) if max_length is None else max_length
     backbone = Transformer(config, blank=weights, dtype=policy, name="backbone")
     model = cls(backbone, tokenizer.with_max_length(limit), **options)
     if weights:
@@ -87,6 +85,18 @@ def assemble(
         if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
             warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")
     return model
+
+
+def _changed(
+    config: TransformerConfig, changes: dict[str, Any], weights: bool
+) -> TransformerConfig:
+    for name, value in changes.items():
+        takes_first_layers = name == "num_layers" and value <= config.num_layers
+        if weights and not (name.endswith("dropout") or takes_first_layers):
+            raise ValueError(f"`{name}` would not fit the trained weights. Add weights=False.")
+    if width := changes.get("hidden_size"):
+        changes = {"intermediate_size": 4 * width, "num_heads": max(1, width // 64)} | changes
+    return dataclasses.replace(config, **changes)
 
 
 def _task_class(task: str, options: dict[str, Any]) -> type[Task]:
@@ -98,34 +108,3 @@ def _task_class(task: str, options: dict[str, Any]) -> type[Task]:
             hint = did_you_mean(name, [*own, "max_length", "tokenizer", *_FIELDS])
             raise TypeError(f"The {task} task has no option `{name}`. {hint}")
     return TASKS[task]
-
-
-def _with_head_for(
-    wanted: dict[str, Any], task: str, trained: dict[str, Any], tensors: Tensors, origin: str
-) -> Tensors:
-    """Keep the trained head if it answers the wanted question: the same labels, in any order."""
-    was_saved_without_labels = "labels" in trained and trained["labels"] is None
-    if task not in _HEAD_KERNELS or was_saved_without_labels:
-        return tensors
-    if _HEAD_KERNELS[task] not in tensors:
-        raise ValueError(f"{origin} lacks the weight {_HEAD_KERNELS[task]}.")
-    if any(wanted[name] != trained.get(name, False) for name in _HEAD_OPTIONS if name in wanted):
-        return _without_task_head(tensors)
-    if "labels" not in wanted:
-        return tensors
-    labels, old = Labels(wanted["labels"]).values, trained["labels"]
-    if labels == old or old == [f"LABEL_{index}" for index in range(len(labels))]:
-        return tensors
-    if set(labels) != set(old):
-        return _without_task_head(tensors)
-    order = [old.index(label) for label in labels]
-    return tensors | {
-        name: functools.partial(read().take, order, axis=0)
-        for name, read in tensors.items()
-        if name.startswith("classifier.")
-    }
-
-
-def _without_task_head(tensors: Tensors) -> Tensors:
-    heads = ("classifier.", "qa_outputs.", "layer_mix.")
-    return {name: read for name, read in tensors.items() if not name.startswith(heads)}

@@ -13,7 +13,7 @@ from typing import Self
 import keras
 import safetensors.numpy
 
-from bertzoo.checkpoints.families import BERT, Family
+from bertzoo.checkpoints.families import FAMILIES, Family
 from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.sentence_modules import (
     MODULES_FILE,
@@ -52,7 +52,7 @@ class Checkpoint:
             settings = {
                 family.config[ours]: value for ours, value in files.preset.architecture.items()
             }
-            settings["architectures"] = [family.classes[files.preset.task]]
+            settings["architectures"] = [family.class_for(files.preset.task)]
             if files.preset.task == "embedding":
                 modules = functools.partial(SentenceModules, files.preset.options, {})
         else:
@@ -75,12 +75,13 @@ class Checkpoint:
 
     @classmethod
     def from_model(cls, model: Task, origin: str) -> Self:
-        tensors, modules = export_weights(model, BERT), None
+        family = FAMILIES[model.backbone.config.family]
+        tensors, modules = export_weights(model, family), None
         if isinstance(model, Embedding):
             dense = {name: tensors.pop(name) for name in list(tensors) if name.startswith("dense.")}
             modules = functools.partial(SentenceModules, model.options, dense)
-        settings = write_settings(model, BERT)
-        return cls(origin, BERT, settings, lambda: tensors, lambda: model.tokenizer, modules)
+        settings = write_settings(model, family)
+        return cls(origin, family, settings, lambda: tensors, lambda: model.tokenizer, modules)
 
 
 def write_folder(model: Task, folder: Path) -> None:
@@ -91,10 +92,10 @@ def write_folder(model: Task, folder: Path) -> None:
     texts |= tokenizer_files(model.tokenizer)
     # transformers keeps the backbone of a model with a head under the family's name.
     is_bare = settings["architectures"] == [family.classes["backbone"]]
-    heads, prefix = tuple(family.heads.values()), f"{family.model_type}."
+    heads = tuple(family.heads.values())
     weights = {
         "model.safetensors": {
-            name if is_bare or name.startswith(heads) else prefix + name: read()
+            name if is_bare or name.startswith(heads) else family.prefix + name: read()
             for name, read in checkpoint.tensors().items()
         }
     }

@@ -11,6 +11,7 @@ from bertzoo.checkpoints.tensors import Tensors, open_tensors
 from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import warn
 from bertzoo.tasks import Embedding
+from bertzoo.text.tokenizer import Tokenizer
 
 MODULES_FILE = "modules.json"
 
@@ -21,7 +22,7 @@ _POOLING_KEYS = {
     "mean": "pooling_mode_mean_tokens",
     "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
     "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
+    "last": "pooling_mode_lasttoken",
 }
 _ACTIVATIONS = {
     "tanh": "torch.nn.modules.activation.Tanh",
@@ -50,6 +51,10 @@ class SentenceModules(NamedTuple):
     tensors: Tensors
     max_length: int | None = None
     lowercase: bool = False
+
+    def adapt(self, tokenizer: Tokenizer) -> Tokenizer:
+        tokenizer = tokenizer.lowercasing() if self.lowercase else tokenizer
+        return tokenizer.with_max_length(self.max_length or tokenizer.max_length)
 
 
 def has_modules(files: Files) -> bool:
@@ -109,7 +114,7 @@ def module_files(model: Embedding) -> dict[str, str]:
     if modes == [mode for mode in _POOLING_KEYS if mode in modes]:
         pooling |= {_POOLING_KEYS[mode]: mode in modes for mode in POOLINGS}
     else:
-        pooling["pooling_mode"] = modes
+        pooling["pooling_mode"] = ["lasttoken" if mode == "last" else mode for mode in modes]
     if not model.pool_prompt:
         pooling["include_prompt"] = False
     modules = [("Transformer", None), ("Pooling", pooling)]
@@ -174,6 +179,7 @@ def _read_pooling(files: Files) -> dict[str, Any]:
     )
     old_modes = [mode for mode, key in _POOLING_KEYS.items() if config.get(key)]
     modes = config.get("pooling_mode") or old_modes or "mean"
+    modes = ["last" if mode == "lasttoken" else mode for mode in np.ravel(modes).tolist()]
     return {"pooling": modes, "pool_prompt": config.get("include_prompt", True)}
 
 

@@ -13,14 +13,7 @@ from bertzoo.tasks import Task
 Settings = dict[str, Any]
 
 _MULTI_LABEL = "multi_label_classification"
-_NOT_OPTIONS = ("format_version", "class")
-_ACTIVATIONS = {"gelu_tanh": "gelu_new"}  # where our name is not theirs
-_THEIR_ACTIVATIONS = {theirs: ours for ours, theirs in _ACTIVATIONS.items()} | {
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_python": "gelu",
-    "swish": "silu",
-}
+_NOT_OPTIONS = ("format_version", "class", "task")
 
 # Keys of any family that are read below, or are bookkeeping that changes no result.
 _COMMON_KEYS = frozenset(
@@ -54,8 +47,12 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
         ours: settings[theirs] for ours, theirs in family.config.items() if theirs in settings
     }
     if "activation" in fields:
-        fields["activation"] = _THEIR_ACTIVATIONS.get(fields["activation"], fields["activation"])
-    return TransformerConfig(**fields)
+        fields["activation"] = family.activations.get(fields["activation"], fields["activation"])
+    for name in ("embedding_dropout", "classifier_dropout"):  # so that they follow `dropout=`
+        if fields.get(name) == fields.get("dropout"):
+            fields[name] = None
+    fields.setdefault("intermediate_size", 4 * fields.get("hidden_size", 768))
+    return TransformerConfig(family=family.model_type, **family.defaults | fields)
 
 
 def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tuple[str, Settings]:
@@ -66,7 +63,7 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
         if any(name.startswith(prefix) for name in stored)
     }
     architecture = (settings.get("architectures") or [family.classes["backbone"]])[0]
-    tasks = {theirs: ours for ours, theirs in reversed(family.classes.items())}
+    tasks = {theirs: ours for ours, theirs in family.classes.items()}
     task = tasks.get(architecture, architecture if has else "backbone")
     options = {
         name: value
@@ -75,12 +72,14 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
     }
     if settings.get("bertzoo", {}).get("class") != architecture:
         options = {}  # another library has made it into another kind of model since
+    elif task == "backbone" and has:  # a head of ours, for which transformers has no class
+        return settings["bertzoo"]["task"], options
     if has & {"masked_token_head", "next_sentence_head"}:
         # The class name is no guide: bert-base-uncased says BertForMaskedLM and has both heads.
         return "pretraining", options | {"nsp": "next_sentence_head" in has}
     if task in ("pretraining", "masked-tokens"):
         return "pretraining", options
-    if architecture == family.classes["classification"]:
+    if architecture == family.classes.get("classification"):
         labels, kind = _labels(settings), settings.get("problem_type")
         is_single_score = labels is not None and len(labels) == 1 and kind != _MULTI_LABEL
         if is_single_score or kind == "regression":
@@ -103,16 +102,29 @@ def _labels(settings: Settings) -> list[Any] | None:
 
 def write_settings(model: Task, family: Family) -> Settings:
     fields = dataclasses.asdict(model.backbone.config)
-    fields["activation"] = _ACTIVATIONS.get(fields["activation"], fields["activation"])
     task = "masked-tokens" if model.options.get("nsp") is False else model.task
+    spellings = [
+        theirs for theirs, ours in family.activations.items() if ours == fields["activation"]
+    ]
+    has_usual_width = fields["intermediate_size"] == 4 * fields["hidden_size"]
+    if not spellings or not ("intermediate_size" in family.config or has_usual_width):
+        raise ValueError(
+            f"The config.json of {family.model_type} cannot state this model's activation or "
+            "intermediate_size. Save it as a .keras file."
+        )
+    fields["activation"] = spellings[0]
+    for name in ("embedding_dropout", "classifier_dropout"):
+        fields[name] = fields["dropout"] if fields[name] is None else fields[name]
+    has_padding = "pad_token" in model.tokenizer.special_tokens
     settings = {
-        "architectures": [family.classes[task]],
+        "architectures": [family.class_for(task)],
         "model_type": family.model_type,
         **{theirs: fields[ours] for ours, theirs in family.config.items()},
-        "pad_token_id": model.tokenizer.id_of("pad_token"),
+        "pad_token_id": model.tokenizer.padding_id if has_padding else None,
         "bertzoo": {
             "format_version": FORMAT_VERSION,
-            "class": family.classes[task],
+            "class": family.class_for(task),
+            "task": model.task,
             # An embedder's are in sentence-transformers' files, which that library keeps current.
             **({} if model.task == "embedding" else model.options),
         },

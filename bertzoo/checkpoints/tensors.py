@@ -22,11 +22,11 @@ def read_tensors(files: Files, family: Family) -> Tensors:
     """By their names in the family's tables, whichever spelling the file uses."""
     tensors: Tensors = {}
     for stored_name, read in open_tensors(files).items():
-        name = stored_name.removeprefix(f"{family.model_type}.")
+        name = stored_name.removeprefix(family.prefix)
         name = re.sub(r"(gamma|beta)$", lambda old: _OLD_SUFFIXES[old[0]], name)
         if name in tensors:
             raise ValueError(f"{files.name} holds the weight {name} twice.")
-        if not name.endswith("position_ids"):
+        if not re.fullmatch(family.buffers, name):
             tensors[name] = read
     return tensors
 

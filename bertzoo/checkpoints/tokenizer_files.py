@@ -9,7 +9,7 @@ import tokenizers
 
 from bertzoo.checkpoints.files import Files
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.word_piece import SPECIAL_TOKENS, word_piece
+from bertzoo.text.vocabularies import SPECIAL_TOKENS, word_piece
 
 # tokenizer_config.json's name for each setting of the normaliser. It wins, as in transformers.
 _NORMALIZER_SETTINGS = {
@@ -29,6 +29,9 @@ def read_tokenizer(files: Files) -> Tokenizer:
     }
     if definition := files.json("tokenizer.json"):
         engine = _parse(definition, files.name)
+        if "unk_token" not in settings:
+            special["unk_token"] = definition["model"].get("unk_token") or special["unk_token"]
+        special = {role: it for role, it in special.items() if engine.token_to_id(it) is not None}
     elif vocabulary := files.get("vocab.txt"):
         kind = settings.get("tokenizer_class") or "BertTokenizer"
         if not _CLASSES_THAT_ARE_DATA.fullmatch(kind):

@@ -21,10 +21,7 @@ class _Link(NamedTuple):
     part: str  # "encoder", "pooler" or the name of a head
     weight: keras.Variable
     names: list[str]
-
-    @property
-    def transposed(self) -> bool:
-        return self.weight.name == "kernel"  # torch stores kernels as (out, in)
+    transposed: bool
 
 
 def export_weights(model: Task, family: Family) -> Tensors:
@@ -49,14 +46,14 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
     for link in links:
         if link.part == "encoder" or link.part in present:
             link.weight.assign(_joined(link, tensors, origin))
-    if "masked_token_head" in present:
+    if "masked_token_head" in present or model.task == "generation":
         for copy, original in family.tied.items():
             if copy in tensors and not np.array_equal(tensors[copy](), tensors[original]()):
                 raise ValueError(f"{copy} of {origin} differs from {original}; ours are tied.")
     used = {name for link in links for name in link.names} | set(family.tied)
-    optional = (*family.heads.values(), f"{family.backbone['pooler']}")
+    optional = (*family.heads.values(), "pooler.")
     if unused := [name for name in tensors if name not in used and not name.startswith(optional)]:
-        if any(name.startswith(("embeddings.", "encoder.")) for name in unused):
+        if any(name.startswith(("embeddings.", "encoder.", "h.")) for name in unused):
             raise ValueError(f"{origin} holds {unused[0]}, which its config has no place for.")
         warn(f"These weights of {origin} are unknown and were left out: {', '.join(unused)}.")
 
@@ -87,12 +84,22 @@ def _links(model: Task, family: Family) -> Iterator[_Link]:
                 if isinstance(found, keras.Layer):
                     for weight in found.weights:
                         suffix = _SUFFIXES[weight.name]
-                        yield _Link(part, weight, [f"{name}.{suffix}" for name in names])
+                        transposed = weight.name == "kernel" and (
+                            owner is model or family.kernels_out_first
+                        )
+                        yield _Link(
+                            part, weight, [f"{name}.{suffix}" for name in names], transposed
+                        )
                 elif found is not None:
-                    yield _Link(part, found, names)
+                    yield _Link(part, found, names, False)
     for index, layer in enumerate(getattr(model, "dense_layers", [])):
         for weight in layer.weights:
-            yield _Link(layer.name, weight, [f"dense.{index}.{_SUFFIXES[weight.name]}"])
+            yield _Link(
+                layer.name,
+                weight,
+                [f"dense.{index}.{_SUFFIXES[weight.name]}"],
+                weight.name == "kernel",
+            )
 
 
 def _child(parent: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from bertzoo import __version__
-from bertzoo.cli import embedding, predicting, pretrained, pretraining, training
+from bertzoo.cli import embedding, generating, predicting, pretrained, pretraining, training
 from bertzoo.cli.printing import one_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +23,7 @@ for command in (
     predicting.predict,
     embedding.embed,
     embedding.search,
+    generating.generate,
 ):
     app.command()(command)
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from bertzoo import presets
+from bertzoo.storage import current_file
 
 
 class SaveBestEpoch(keras.callbacks.Callback):
@@ -21,6 +22,11 @@ class SaveBestEpoch(keras.callbacks.Callback):
         earlier = self.model.history  # of a run that resumes
         for at, epoch in enumerate(earlier.epoch):
             self._is_best(epoch, {name: values[at] for name, values in earlier.history.items()})
+        if self.epoch and not current_file(self.folder, "model.safetensors"):
+            raise FileNotFoundError(
+                f"{self.folder} has a run's checkpoints but has lost the model of its best epoch. "
+                "Delete the checkpoints to start again."
+            )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._is_best(epoch, logs):

@@ -78,12 +78,19 @@ def search(
     """Show the texts of a file that are closest in meaning to each query."""
     layout = shared.layout_from(context.params, None)
     texts: Iterator[Any] = (row.text for row in read_texts(corpus, layout))
+    embedder = _load(model, dtype, pooling, max_length)
     if vectors:
-        counts = sum(map(len, read_vectors(vectors))), sum(1 for _ in texts)
+        first = next(texts)
+        counts = sum(map(len, read_vectors(vectors))), 1 + sum(1 for _ in texts)
         if counts[0] != counts[1]:
             raise ValueError(f"{vectors} has {counts[0]:,} vectors for {counts[1]:,} texts.")
+        ours = embedder.encode(first, prompt=embedder.role_prompt("document"))
+        if embedder.similarity(ours, next(read_vectors(vectors))[0]) < 0.995:
+            raise ValueError(
+                f"{vectors} was made from another text, or with another --model, pooling or prompt."
+            )
         texts = read_vectors(vectors)
-    results = _load(model, dtype, pooling, max_length).search(queries, texts, top_k)
+    results = embedder.search(queries, texts, top_k)
 
     wanted = {hit.index for hits in results for hit in hits}
     found = {at: row for at, row in enumerate(read_texts(corpus, layout)) if at in wanted}

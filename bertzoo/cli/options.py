@@ -19,7 +19,8 @@ NoAnswer = Annotated[
 
 MaxLength = Annotated[int | None, Option(help="Tokens in a text or window.")]
 Pooling = Annotated[
-    Literal["mean", "cls", "max"] | None, Option(help="By default the model's own, or else mean.")
+    Literal["mean", "cls", "max", "last"] | None,
+    Option(help="By default the model's own, or else mean."),
 ]
 Objective = Annotated[
     Literal["sts", "nli", "contrastive", "triplet"] | None,

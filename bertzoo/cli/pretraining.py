@@ -12,7 +12,6 @@ from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder
 from bertzoo.data.corpus import Corpus, DocumentKind
 
-_MOST_STEPS_BETWEEN_REPORTS = 1000
 _VALIDATION_BATCHES = 20
 
 
@@ -27,7 +26,7 @@ def pretrain(
     ] = False,
     vocab_size: Annotated[int | None, Option(help="From scratch: the most tokens.")] = None,
     lowercase: Annotated[
-        bool | None, Option(help='From scratch. By default, if --model says "uncased".')
+        bool | None, Option(help='From scratch. By default, for GPT-1 and an "uncased" --model.')
     ] = None,
     tokenizer: Annotated[
         str | None, Option(help="From scratch: take this model's or vocab.txt's vocabulary.")
@@ -64,6 +63,7 @@ def pretrain(
     encoding: shared.Encoding = None,
     dtype: shared.Dtype = "auto",
     seed: int = 0,
+    report_every: Annotated[int, Option(min=1, help="Steps between validations and logs.")] = 500,
     checkpoint_every: shared.CheckpointEvery = None,
     tensorboard: shared.TensorBoard = False,
     json: shared.Json = False,
@@ -80,15 +80,23 @@ def pretrain(
     reading: dict[str, Any] = {"document": document, "title": title, "text": text or None}
     corpus = Corpus(paths, encoding=encoding, **reading)
     held_out = Corpus(validation, encoding=encoding, **reading) if validation else None
-    if any(output.resolve().is_relative_to(path.resolve()) for path in corpus.paths):
+    if any(
+        folder.match(str(path.resolve()))
+        for path in corpus.paths
+        for folder in (output.resolve(), *output.resolve().parents)
+    ):
         raise ValueError(f"{output} is inside the corpus, and would be read as text next time.")
+    unseen = {file.resolve() for file in held_out.files} if held_out else set()
+    if len(seen := [file for file in corpus.files if file.resolve() not in unseen]) < len(
+        corpus.files
+    ):
+        corpus = Corpus(seen, encoding=encoding, **reading)
     run = RunFolder(output, seed, tensorboard)
 
     options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
     options |= _given({"dropout": dropout, "attention_dropout": dropout})
     if from_scratch:
-        lowercase = "uncased" in model if lowercase is None else lowercase
-        options["tokenizer"] = tokenizer or run.tokenizer(corpus, vocab_size or 30522, lowercase)
+        options["tokenizer"] = tokenizer or run.tokenizer(corpus, model, vocab_size, lowercase)
         options |= _given(sizes)
     warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
     learner = bertzoo.presets.load(
@@ -109,7 +117,7 @@ def pretrain(
         corpus,
         batch_size=batch_size,
         steps=steps,
-        steps_per_epoch=min(-(-steps // 10), _MOST_STEPS_BETWEEN_REPORTS) * (accumulate or 1),
+        steps_per_epoch=report_every * (accumulate or 1),
         validation_data=held_out,
         validation_split=validation_share,
         validation_steps=_VALIDATION_BATCHES,

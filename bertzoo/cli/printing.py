@@ -29,7 +29,10 @@ def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
     if as_json:
         print_json([metrics])
     else:
-        print_columns((name, f"{value:.4f}") for name, value in metrics.items())
+        print_columns(
+            (name, f"{value:.4f}" if isinstance(value, float) else value)
+            for name, value in metrics.items()
+        )
 
 
 def one_line(message: object) -> str:

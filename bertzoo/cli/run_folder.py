@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import bertzoo
+from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.tokenizer_files import tokenizer_files
 from bertzoo.data.corpus import Corpus
 from bertzoo.storage import replacing_files
@@ -33,19 +34,30 @@ class RunFolder:
     def loggers(self) -> list[Any]:
         import keras
 
-        loggers = [keras.callbacks.CSVLogger(self.path / "log.csv")]
+        def add_step(epoch: int, logs: dict[str, Any]) -> None:
+            logs["step"] = int(counter.model.optimizer.iterations.numpy())
+
+        counter = keras.callbacks.LambdaCallback(on_epoch_end=add_step)
+        loggers = [counter, keras.callbacks.CSVLogger(self.path / "log.csv")]
         if self.tensorboard:
             loggers.append(
                 keras.callbacks.TensorBoard(self.path / "tensorboard", write_graph=False)
             )
         return loggers
 
-    def tokenizer(self, corpus: Corpus, size: int, lowercase: bool) -> Tokenizer:
-        """Learn a vocabulary, unless this run's checkpoints were made with one already."""
+    def tokenizer(
+        self, corpus: Corpus, model: str, size: int | None, lowercase: bool | None
+    ) -> Tokenizer:
+        """Learn a vocabulary of `model`'s kind, unless this run's checkpoints have one already."""
+        from bertzoo.checkpoints.checkpoint import Checkpoint
+
+        is_gpt = Checkpoint.from_files(Files(model), weights=False).family.defaults.get("causal")
+        size = size or (40478 if is_gpt else 30522)
+        lowercase = bool(is_gpt or "uncased" in model) if lowercase is None else lowercase
         folder = self.checkpoints / f"vocabulary-{size}-{'uncased' if lowercase else 'cased'}"
         if folder.exists() and any(self.checkpoints.glob("step-*")):
             return bertzoo.presets.tokenizer(folder)
-        tokenizer = corpus.train_tokenizer(size, lowercase)
+        tokenizer = corpus.train_tokenizer(size, lowercase, "bpe" if is_gpt else "wordpiece")
         self.say(f"Learned a vocabulary of {len(tokenizer.vocabulary):,} tokens.")
         if self.is_first_process:
             with replacing_files(folder) as draft:

@@ -38,6 +38,12 @@ def train(
     max_length: shared.MaxLength = None,
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,
+    margin: Annotated[float, Option(help="For the triplet objective.")] = 5.0,
+    both_orders: Annotated[
+        bool | None, Option(help="Read a pair both ways. GPT-1's regression does.")
+    ] = None,
+    lm_weight: Annotated[float | None, Option(help="Of GPT-1's next-token loss: 0.5.")] = None,
+    num_layers: Annotated[int | None, Option(min=1, help="Take only the first so many.")] = None,
     balance: Annotated[bool, Option("--balance", help="Weigh all labels alike.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train the head alone.")] = False,
     layer_mix: Annotated[bool, Option("--layer-mix", help="Learn a mix of all layers.")] = False,
@@ -69,8 +75,15 @@ def train(
     held = LabelledFile.read(validation, layout) if validation else None
 
     labels = sorted(data.label_counts()) or None
-    given = {"freeze": freeze, "layer_mix": layer_mix, "pooling": pooling}
-    settings: dict[str, Any] = {name: value for name, value in given.items() if value}
+    given = {
+        "freeze": freeze or None,
+        "layer_mix": layer_mix or None,
+        "pooling": pooling,
+        "both_orders": both_orders,
+        "lm_weight": lm_weight,
+        "num_layers": num_layers,
+    }
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if labels and not objective:
         settings["labels"] = labels
     if task == "classification":
@@ -79,7 +92,7 @@ def train(
     warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
     tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
     if objective:
-        tuned = bertzoo.Siamese(tuned, objective, labels)
+        tuned = bertzoo.Siamese(tuned, objective, labels, margin=margin)
     for each in filter(None, (data, held)):
         each.fit_to(tuned)
 
@@ -141,13 +154,16 @@ def evaluate(
     extra_cells: shared.ExtraCells = False,
     json: shared.Json = False,
 ) -> None:
-    """Score a fine-tuned model on a labelled file, or an embedder: by default on scored pairs."""
+    """Score a model: on a labelled file, or a pretrained one on raw text."""
     if objective == "nli":
         raise ValueError("The nli classifier is not saved. Score the vectors with --objective sts.")
     if objective or pooling:
         tuned = bertzoo.presets.load(model, "embedding", dtype=dtype, pooling=pooling)
     else:
-        tuned = load_fine_tuned(model, dtype, no_answer)
+        tuned = load_fine_tuned(model, dtype, no_answer, also=("generation", "pretraining"))
+    if tuned.task not in TASKS:
+        corpus = bertzoo.Corpus(file, text=text or None, encoding=encoding)
+        return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
     kind = tuned.task
     if kind == "embedding":
         tuned = bertzoo.Siamese(tuned, objective or "sts")
@@ -161,10 +177,10 @@ def evaluate(
     print_metrics(tuned.evaluate(data.x, data.y, return_dict=True), json)
 
 
-def load_fine_tuned(source: str, dtype: str, no_answer: bool) -> Any:
+def load_fine_tuned(source: str, dtype: str, no_answer: bool, also: tuple[str, ...] = ()) -> Any:
     options: dict[str, Any] = {"no_answer": True} if no_answer else {}
     model = bertzoo.presets.load(source, dtype=dtype, **options)
-    if model.task not in TASKS or not all(head.trained for head in model.heads.values()):
+    if model.task not in (*TASKS, *also) or not all(head.trained for head in model.heads.values()):
         raise ValueError(f"{source} has no fine-tuned head. Make one with `bertzoo train`.")
     return model
 

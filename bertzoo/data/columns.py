@@ -86,6 +86,8 @@ class Chooser:
                 if set(pair) <= {self.names[at] for at in self.free}:
                     return self.given(pair[0]), self.given(pair[1])
         found = [at for at in self.free if self.names[at] in _TEXT_NAMES]
+        if any(map(self._is_prose, self.free)):  # then a "words" or "tokens" of numbers is a count
+            found = [at for at in found if not all(map(is_number, self.values[at]))]
         unnamed = [at for at in self.free if self.names[at] not in _LABEL_NAMES]
         found = found or [at for at in unnamed if self._is_prose(at)]
         found = found or [at for at in unnamed if not all(map(is_number, self.values[at]))]

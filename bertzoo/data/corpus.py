@@ -17,7 +17,7 @@ from bertzoo.data.reading import Layout, Reader
 from bertzoo.notices import did_you_mean
 from bertzoo.text.sentences import split_sentences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.word_piece import train_word_piece
+from bertzoo.text.vocabularies import train_bpe, train_word_piece
 
 Source = str | os.PathLike[str]
 DocumentKind = Literal["block", "file", "line"]
@@ -33,7 +33,7 @@ class Corpus:
         paths: Files, folders and globs. Plain text, JSON Lines and CSV may be gzipped.
         document: What a document is in plain text: a "block" of lines between blank lines, a
             "file" or a "line". In a table it is a record.
-        title: In place of that, a regular expression for the line that begins a document.
+        title: In place of that, a regular expression for the start of a document's first line.
         text: A table's column of text, if that is unclear.
         encoding: If not UTF-8.
         cache_dir: Where the tokens are kept. By default ~/.cache/bertzoo, or $BERTZOO_CACHE.
@@ -83,8 +83,13 @@ class Corpus:
                 for _, parts in groupby(self._numbered_parts(path), itemgetter(0)):
                     yield map(itemgetter(1), parts)
 
-    def train_tokenizer(self, vocab_size: int = 30522, lowercase: bool = False) -> Tokenizer:
-        """A WordPiece tokenizer of at most `vocab_size` tokens. Hangul syllables stay whole."""
+    def train_tokenizer(
+        self, vocab_size: int = 30522, lowercase: bool = False, kind: str = "wordpiece"
+    ) -> Tokenizer:
+        """At most `vocab_size` tokens: BERT's "wordpiece" or GPT-1's "bpe". Hangul stays whole."""
+        trainers = {"wordpiece": train_word_piece, "bpe": train_bpe}
+        if kind not in trainers:
+            raise ValueError(f"There is no {kind!r} tokenizer. {did_you_mean(str(kind), trainers)}")
         sample: list[str] = []
         size, stride = 0, 1
         sentences = (each for parts in self.documents() for each in split_sentences(parts))
@@ -97,7 +102,7 @@ class Corpus:
                     size = sum(map(len, sample))
         if not sample:
             raise ValueError(f"The corpus is empty: {self.describe()} has no text.")
-        return train_word_piece(sample, vocab_size, lowercase)
+        return trainers[kind](sample, vocab_size, lowercase)
 
     def describe(self) -> str:
         return f"{self.paths[0]}{' and the rest' * (len(self.paths) > 1)}"
@@ -118,7 +123,7 @@ class Corpus:
                 raise ValueError(f"{path} is binary, or UTF-16 without --encoding. It is not text.")
             is_blank = begins_line and not part.strip()
             if begins_line and self._title:
-                number += bool(self._title.fullmatch(part.strip()))
+                number += bool(self._title.match(part.strip()))
             elif begins_line:
                 number += self.document == "line" or (self.document == "block" and is_blank)
             begins_line = part.endswith(("\n", "\r"))

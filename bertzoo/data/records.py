@@ -20,12 +20,10 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
 
 def read_json(path: Path, encoding: str | None) -> Table:
     """SQuAD, a list of records, or JSON Lines under the name .json."""
-    try:
-        content = _parse("".join(read_lines(path, encoding)), path.name)
-    except ValueError as error:
-        if "Extra data" not in str(error):
-            raise
+    opening = list(islice(filter(str.strip, read_lines(path, encoding)), 2))
+    if len(opening) == 2 and opening[0].rstrip().endswith("}") and opening[1].lstrip()[0] == "{":
         return read_json_lines(path, encoding)
+    content = _parse("".join(read_lines(path, encoding)), path.name)
     if isinstance(content, dict) and "data" in content:
         return Table(
             path, _SQUAD_NAMES, _squad_rows(path, content), "question", "question-answering"
@@ -57,7 +55,12 @@ def as_cell(value: Any) -> Any:
 
 def _parse(text: str, where: str) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()
+        return value
+    except UnicodeEncodeError:
+        raise ValueError(f"{where} has half of a surrogate pair, as of a cut emoji.") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"{where} is not valid JSON: {error}") from None
 

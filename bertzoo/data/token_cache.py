@@ -59,7 +59,7 @@ def _write(folder: Path, corpus: Corpus, tokenizer: Tokenizer, version: str) -> 
     manifest = {
         "version": version,
         "sizes": [(folder / name).stat().st_size for name in DocumentFiles._fields],
-        "documents": [written.dtype, written.digest, written.first, written.last],
+        "documents": [written.dtype, written.files_digest, written.first, written.last],
     }
     (folder / "manifest.json").write_text(json.dumps(manifest))
 

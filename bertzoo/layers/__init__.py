@@ -6,6 +6,7 @@ D width of a head, V vocabulary size.
 
 from bertzoo.layers.attention import SelfAttention
 from bertzoo.layers.block import EncoderBlock, FeedForward
+from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.embeddings import Embeddings
 from bertzoo.layers.heads import Classifier, MaskedTokenHead, NextSentenceHead, Pooler, VectorHead
 from bertzoo.layers.mix import LayerMix
@@ -17,6 +18,7 @@ __all__ = [
     "Embeddings",
     "EncoderBlock",
     "FeedForward",
+    "KeyValueCache",
     "LayerMix",
     "MaskedTokenHead",
     "NextSentenceHead",

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from bertzoo.backends import Tensor, backend
+from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.projection import InputShape, Projection
 
 
@@ -35,9 +36,17 @@ class SelfAttention(keras.Layer):
         self.qkv.build(x_shape)
         self.out.build(x_shape)
 
-    def call(self, x: Tensor, attention_mask: Tensor = None, training: bool = False) -> Tensor:
-        """(B, L, H) to (B, L, H)."""
+    def call(
+        self,
+        x: Tensor,
+        attention_mask: Tensor = None,
+        training: bool = False,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor:
+        """(B, L, H) to (B, L, H). With a `cache`, the keys are its T slots: the mask ends in T."""
         query, key, value = self._split_heads(x)
+        if cache:
+            key, value = cache.extend(key, value)
         dropout = self.dropout if training else 0.0
         mixed = backend().attend(query, key, value, attention_mask, dropout, self.seeds)
         return self.out(ops.reshape(mixed, ops.shape(x)))

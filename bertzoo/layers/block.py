@@ -7,6 +7,7 @@ import keras
 from bertzoo.backends import Tensor, backend
 from bertzoo.layers.activations import ACTIVATIONS
 from bertzoo.layers.attention import SelfAttention
+from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import InputShape, Projection
 
@@ -77,13 +78,20 @@ class EncoderBlock(keras.Layer):
         ):
             part.build(x_shape)
 
-    def call(self, x: Tensor, attention_mask: Tensor = None, training: bool = False) -> Tensor:
-        """(B, L, H) to (B, L, H). See `SelfAttention` for the mask."""
+    def call(
+        self,
+        x: Tensor,
+        attention_mask: Tensor = None,
+        training: bool = False,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor:
+        """(B, L, H) to (B, L, H). See `SelfAttention` for the mask and the cache."""
 
         def drop(update: Tensor) -> Tensor:
             return backend().dropout(update, self.dropout if training else 0, self.seeds)
 
-        x = self.attention_norm(x + drop(self.attention(x, attention_mask, training=training)))
+        gathered = self.attention(x, attention_mask, training=training, cache=cache)
+        x = self.attention_norm(x + drop(gathered))
         return self.feed_forward_norm(x + drop(self.feed_forward(x)))
 
     def advance_seeds(self) -> None:

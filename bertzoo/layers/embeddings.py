@@ -12,7 +12,10 @@ from bertzoo.layers.projection import InputShape, normal
 
 @keras.saving.register_keras_serializable("bertzoo")
 class Embeddings(keras.Layer):
-    """The normalised sum of three learned vectors: what a token is, where, and in which text."""
+    """The normalised sum of three learned vectors: what a token is, where, and in which text.
+
+    GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`).
+    """
 
     def __init__(
         self,
@@ -21,7 +24,7 @@ class Embeddings(keras.Layer):
         max_positions: int = 512,
         num_segments: int = 2,
         dropout: float = 0.1,
-        norm_epsilon: float = 1e-12,
+        norm_epsilon: float | None = 1e-12,
         stddev: float = 0.02,
         **kwargs: Any,
     ) -> None:
@@ -30,7 +33,11 @@ class Embeddings(keras.Layer):
         self.max_positions, self.num_segments = max_positions, num_segments
         self.dropout, self.stddev = dropout, stddev
         self.seeds = keras.random.SeedGenerator()
-        self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
+        self.norm = (
+            None
+            if norm_epsilon is None
+            else Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
+        )
 
     def build(self, token_ids_shape: InputShape) -> None:
         def table(name: str, rows: int) -> keras.Variable:
@@ -40,8 +47,10 @@ class Embeddings(keras.Layer):
 
         self.tokens = table("tokens", self.vocab_size)
         self.positions = table("positions", self.max_positions)
-        self.segments = table("segments", self.num_segments)
-        self.norm.build((*token_ids_shape, self.hidden_size))
+        if self.num_segments:
+            self.segments = table("segments", self.num_segments)
+        if self.norm is not None:
+            self.norm.build((*token_ids_shape, self.hidden_size))
 
     def call(
         self,
@@ -60,15 +69,16 @@ class Embeddings(keras.Layer):
                     f"{self.max_positions} positions."
                 )
             position_ids = ops.arange(ops.shape(token_ids)[1])
-        summed = sum(
-            backend().take_rows(table.value, ops.cast(ids, "int32"))
-            for table, ids in (
-                (self.tokens, token_ids),
-                (self.segments, segment_ids),
-                (self.positions, position_ids),
-            )
-        )
-        return backend().dropout(self.norm(summed), self.dropout if training else 0, self.seeds)
+        lookups = [(self.tokens, token_ids), (self.positions, position_ids)]
+        if self.num_segments:
+            lookups.insert(1, (self.segments, segment_ids))
+        x = sum(backend().take_rows(table.value, ops.cast(ids, "int32")) for table, ids in lookups)
+        x = ops.cast(x, self.compute_dtype) if self.norm is None else self.norm(x)
+        return backend().dropout(x, self.dropout if training else 0, self.seeds)
+
+    def score(self, x: Tensor) -> Tensor:
+        """The way back: (..., H) to float32 logits (..., V), by likeness to each token's vector."""
+        return backend().score_rows(x, self.tokens.value, ops.zeros(self.vocab_size))
 
     def compute_output_shape(self, token_ids_shape: InputShape) -> InputShape:
         return (*token_ids_shape, self.hidden_size)

@@ -6,14 +6,14 @@ from keras import ops
 
 from bertzoo.backends import Tensor, backend
 
-POOLINGS = ("cls", "mean", "max")
+POOLINGS = ("cls", "mean", "max", "last")
 
 
 def pool(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int = 0) -> Tensor:
     """(B, L, H) to a vector for each row of padded `inputs`, or each slot of packed ones.
 
-    "cls" takes the first token's. "mean" and "max" go over the text's own tokens, special ones
-    too. The first `skip` tokens of each text are left out.
+    "cls" takes the first token's and "last" the last one's. "mean" and "max" go over the text's own
+    tokens, special ones too. The first `skip` tokens of each text are left out.
     """
     return (_pool_packed if "first_tokens" in inputs else _pool_padded)(x, inputs, mode, skip)
 
@@ -22,6 +22,9 @@ def _pool_padded(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
     if mode == "cls":
         return x[:, skip]
     real = ops.cast(inputs.get("padding_mask", ops.ones_like(inputs["token_ids"])), "bool")
+    if mode == "last":
+        last = ops.max(ops.where(real, ops.arange(ops.shape(x)[1]), 0), axis=1, keepdims=True)
+        return backend().take_in_rows(x, last)[:, 0]
     x, real = x[:, skip:], real[:, skip:, None]
     count = ops.sum(ops.cast(real, x.dtype), axis=1)
     if mode == "max":
@@ -38,7 +41,10 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
         ops.where(inputs["position_ids"] < skip, 0, inputs["sequence_ids"]), (-1,)
     )
     segments = math.prod(ops.shape(slots)) + 1
-    count = ops.segment_sum(ops.ones_like(tokens[:, :1]), numbers, segments)[1:]
+    count = ops.segment_sum(ops.ones_like(tokens[:, :1], "float32"), numbers, segments)[1:]
+    if mode == "last":
+        lengths = skip + ops.cast(ops.reshape(count, ops.shape(slots)), "int32")
+        return backend().take_rows(tokens, ops.maximum(slots + lengths - 1, 0))
     if mode == "max":
         pooled = ops.where(count > 0, ops.segment_max(tokens, numbers, segments)[1:], 0)
     else:

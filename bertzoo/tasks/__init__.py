@@ -3,6 +3,7 @@
 from bertzoo.tasks.backbone import Backbone
 from bertzoo.tasks.classification import Classification
 from bertzoo.tasks.embedding import Embedding
+from bertzoo.tasks.generation import Generation
 from bertzoo.tasks.multiple_choice import MultipleChoice
 from bertzoo.tasks.pretraining import Pretraining
 from bertzoo.tasks.question_answering import QuestionAnswering
@@ -21,6 +22,7 @@ TASKS: dict[str, type[Task]] = {
         QuestionAnswering,
         MultipleChoice,
         Embedding,
+        Generation,
         Backbone,
     )
 }
@@ -30,6 +32,7 @@ __all__ = [
     "Backbone",
     "Classification",
     "Embedding",
+    "Generation",
     "MultipleChoice",
     "Pretraining",
     "QuestionAnswering",

@@ -11,8 +11,8 @@ from bertzoo.backends import Tensor
 from bertzoo.tasks.labelled import Labelled
 from bertzoo.tasks.labels import Label
 from bertzoo.tasks.supervised import softmax
+from bertzoo.tasks.whole_text import WholeText
 from bertzoo.text.inputs import as_texts, is_multi_hot, like_input
-from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
 from bertzoo.training.examples import Examples
@@ -25,7 +25,7 @@ class Labelling(NamedTuple):
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class Classification(Labelled):
+class Classification(Labelled, WholeText):
     """A linear layer on the pooled vector. With `multi_label`, each label is its own yes or no."""
 
     task = "classification"
@@ -76,7 +76,7 @@ class Classification(Labelled):
             weights = labels.weights(class_weight, np.bincount(targets, minlength=len(labels)))[
                 targets
             ]
-        return Examples(self._sequences(rows.x), targets, rows.weights * weights)
+        return self._examples_of(rows.x, targets, rows.weights * weights)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
         for position, labels in enumerate(y):
@@ -103,11 +103,8 @@ class Classification(Labelled):
         ] = 1
         return targets
 
-    def _logits(self, sequences: Sequences) -> np.ndarray:
-        return self._runner.per_sequence("__call__", sequences, len(self._labels))
-
     def _predict(self, x: Any) -> np.ndarray:
-        logits = self._logits(self._sequences(x))
+        logits = self._logits(self._orders(x))
         return np.exp(-np.logaddexp(0, -logits)) if self.multi_label else softmax(logits)
 
     def _activate(self, logits: Tensor) -> Tensor:

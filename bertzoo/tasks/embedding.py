@@ -194,6 +194,8 @@ class Embedding(Task):
         self, given: Any, name: str, prompt: str | None = None
     ) -> tuple[Iterator[np.ndarray], bool]:
         """Texts or vectors as chunks of unit vectors, and whether there was a single one."""
+        if getattr(given, "dtype", None) == np.dtype(object) and np.ndim(given) == 1:
+            given = list(given)  # pandas holds a column of vectors so
         sample = given
         if isinstance(given, Iterator):
             sample = list(islice(given, 1))

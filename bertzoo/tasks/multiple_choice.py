@@ -38,13 +38,11 @@ class MultipleChoice(Supervised):
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Padded arrays (B, options, L) to logits (B, options)."""
-        if "first_tokens" in inputs:
-            logits = self.classifier(self._encode(inputs, training), training=training)[..., 0]
-            return ops.where(inputs["first_tokens"] >= 0, logits, IMPOSSIBLE)
-        *questions, length = ops.shape(inputs["token_ids"])
-        pairs = {name: ops.reshape(array, (-1, length)) for name, array in inputs.items()}
-        return ops.reshape(
-            self.classifier(self._encode(pairs, training), training=training), questions
+        logits = self.classifier(self._encode(inputs, training), training=training)[..., 0]
+        return (
+            ops.where(inputs["first_tokens"] >= 0, logits, IMPOSSIBLE)
+            if "first_tokens" in inputs
+            else logits
         )
 
     def choose(self, context: Any, options: Any) -> Any:

@@ -11,15 +11,14 @@ from keras import ops
 from bertzoo import layers
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend
-from bertzoo.notices import progress_bar
 from bertzoo.tasks.self_supervised import SelfSupervised, TestText
 from bertzoo.text.documents import Documents
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input, side_by_side
 from bertzoo.text.masking import NOISE_KINDS, Masker
 from bertzoo.text.tokenizer import MASK, Tokenizer
 from bertzoo.training.batches import Batching
-from bertzoo.training.corpus_batches import CorpusBatches
 from bertzoo.training.objectives import TokenCrossEntropy, weights_for_mean
+from bertzoo.training.paired_batches import PairedBatches
 
 
 class Filling(NamedTuple):
@@ -180,39 +179,15 @@ class Pretraining(SelfSupervised):
     def _masker(self) -> Masker:
         return Masker(self.tokenizer, self.mask_rate, self.whole_word)
 
-    def _batches(self, training_set: Documents, batching: Batching) -> CorpusBatches:
-        return CorpusBatches(training_set, self.tokenizer, self._masker(), self.nsp, batching)
+    def _batches(self, training_set: Documents, batching: Batching) -> PairedBatches:
+        return PairedBatches(training_set, self.tokenizer, self._masker(), self.nsp, batching)
 
     def _test(self, test_set: TestText) -> tuple[dict[str, Any], dict[str, float]]:
-        """The same pairs and masks every time, so that two results can be compared."""
-        batches = self._batches(test_set.documents, Batching(self.default_batch_size))
-        count = min(batches.per_epoch, batches.batching.batches_for(test_set.most_rows or 1e18))
-        run = self._runner.compiled("__call__")
-
-        def parts() -> Iterator[tuple[Any, Any, Any]]:
-            with progress_bar(count, "batch") as bar:
-                for step in range(count):
-                    inputs, targets, weights = batches.share(step, 0)
-                    yield (
-                        targets,
-                        keras.tree.map_structure(ops.convert_to_numpy, run(inputs)),
-                        weights,
-                    )
-                    bar.update()
-
-        logs = self._compiled_logs(parts())
+        logs = self._test_logs(test_set, self.default_batch_size)
         return logs | {"loss": logs["mlm_loss"] + logs.get("nsp_loss", 0)}, {}
-
-    def _default_loss(self) -> keras.Loss:
-        return TokenCrossEntropy()
 
     def _default_metrics(self) -> list[keras.Metric]:
         return [keras.metrics.SparseCategoricalAccuracy(name="mlm_accuracy")]
-
-    def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
-        # A softmax over the vocabulary is costly, and changes no ranking.
-        is_ranking = type(metric).__name__.endswith("CategoricalAccuracy")
-        return (y, logits) if is_ranking else super()._metric_inputs(metric, y, logits)
 
     def _token_logits(self, vectors: Tensor, training: bool = False) -> Tensor:
         return self.masked_token_head(vectors, self.backbone.embeddings.tokens, training=training)

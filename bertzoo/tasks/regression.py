@@ -8,9 +8,8 @@ import numpy as np
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
-from bertzoo.tasks.supervised import Supervised
+from bertzoo.tasks.whole_text import WholeText
 from bertzoo.text.inputs import as_numbers, as_texts
-from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
 from bertzoo.training.examples import Examples
@@ -18,14 +17,14 @@ from bertzoo.training.rows import Rows
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class Regression(Supervised):
+class Regression(WholeText):
     """One linear output on the pooled vector, trained by squared error. Rerankers are these too."""
 
     task = "regression"
     main_score = "spearman"
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer, **options: Any) -> None:
-        super().__init__(backbone, tokenizer, **options)
+        super().__init__(backbone, tokenizer, **{"both_orders": backbone.config.causal} | options)
         self.classifier = Classifier(1, backbone.config.head_dropout, name="classifier")
         self.classifier.build((None, backbone.config.hidden_size))
         self.build()
@@ -42,7 +41,7 @@ class Regression(Supervised):
         return float(results[0]) if single else results
 
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        return Examples(self._sequences(rows.x), as_numbers(rows.y)[:, None], rows.weights)
+        return self._examples_of(rows.x, as_numbers(rows.y)[:, None], rows.weights)
 
     def _before_training(self, examples: Examples) -> None:
         # Fine-tuning moves a weight by hundredths in all, so a new head starts on the data's scale.
@@ -51,11 +50,8 @@ class Regression(Supervised):
             head.bias.assign(examples.targets.mean(axis=0))
             head.kernel.assign(head.kernel * float(narrowness * (examples.targets.std() or 1)))
 
-    def _logits(self, sequences: Sequences) -> np.ndarray:
-        return self._runner.per_sequence("__call__", sequences, 1)
-
     def _predict(self, x: Any) -> np.ndarray:
-        return self._logits(self._sequences(x))[:, 0]
+        return self._logits(self._orders(x))[:, 0]
 
     def _activate(self, logits: Tensor) -> Tensor:
         return logits

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import backend, hardware
-from bertzoo.backends.plain import Function
+from bertzoo.backends.plain import Decoder, Function
 from bertzoo.notices import progress_bar
 from bertzoo.text.packing import Placement, pack
 from bertzoo.text.sequences import Sequences, spans
@@ -21,7 +21,7 @@ class Runner:
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
-        self._compiled: dict[Hashable, Function] = {}
+        self._compiled: dict[Hashable, Any] = {}
 
     def compiled(self, method: str, **options: Any) -> Function:
         key = (method, *options.items())
@@ -31,6 +31,14 @@ class Runner:
                 self.model, lambda inputs: function(inputs, **options)
             )
         return self._compiled[key]
+
+    def decoder(self, method: str) -> Decoder:
+        """For a method that takes a cache too, and returns it."""
+        if method not in self._compiled:
+            self._compiled[method] = backend().compile_decoder(
+                self.model, getattr(self.model, method)
+            )
+        return self._compiled[method]
 
     def per_sequence(
         self, method: str, sequences: Sequences, *shape: int, **options: Any

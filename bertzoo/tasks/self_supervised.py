@@ -1,17 +1,24 @@
 """Tasks that learn from raw text: a `Corpus`, or documents in memory."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
+from keras import ops
 
+from bertzoo.backends import Tensor
 from bertzoo.data.corpus import Corpus
 from bertzoo.data.token_cache import cached_documents, temporary_documents
+from bertzoo.notices import progress_bar
 from bertzoo.tasks.trainable import Data, Trainable
 from bertzoo.text.documents import Documents, Sentences, tokenize
 from bertzoo.text.inputs import as_strings
 from bertzoo.text.sequences import Sequences
 from bertzoo.training.batches import Batching
+from bertzoo.training.objectives import TokenCrossEntropy
 from bertzoo.training.rows import read_rows
 
 _TOKENS_PER_BATCH = 4096  # BERT-base trains on this many in 8 GB
@@ -21,6 +28,10 @@ _TOKENS_PER_BATCH = 4096  # BERT-base trains on this many in 8 GB
 class TestText:
     documents: Documents
     most_rows: int | None
+
+    @property
+    def digest(self) -> str:
+        return self.documents.digest
 
 
 class SelfSupervised(Trainable):
@@ -44,7 +55,10 @@ class SelfSupervised(Trainable):
         if rows.y:
             raise ValueError(f"The {self.task} task makes its own targets. Yield only the text.")
         if not isinstance(rows.x, dict):
-            texts = ([text] for text in as_strings(rows.x, "x")[0])
+            strings = as_strings(rows.x, "x")[0]
+            if strings and all(map(os.path.isfile, strings[:3])):
+                raise TypeError("x holds the names of files. Pass bertzoo.Corpus(x).")
+            texts = ([text] for text in strings)
             return temporary_documents(tokenize(texts, self.tokenizer), self.tokenizer)
         sequences = self._sequences(rows.x)
         is_text = ~np.isin(sequences.token_ids, self.tokenizer.framing_ids)
@@ -86,6 +100,33 @@ class SelfSupervised(Trainable):
     def _test_set(self, data: Data) -> TestText:
         most_rows = data.steps and data.steps * (data.batch_size or self.default_batch_size)
         return TestText(self._checked_documents(data, "The corpus"), most_rows)
+
+    def _test_logs(self, test_set: TestText, batch_size: int) -> dict[str, Any]:
+        """Over the same rows every time, so that two results can be compared."""
+        batches = self._batches(test_set.documents, Batching(batch_size))
+        count = min(batches.per_epoch, batches.batching.batches_for(test_set.most_rows or 1e18))
+        run = self._runner.compiled("__call__")
+
+        def parts() -> Iterator[tuple[Any, Any, Any]]:
+            with progress_bar(count, "batch") as bar:
+                for step in range(count):
+                    inputs, targets, weights = batches.share(step, 0)
+                    yield (
+                        targets,
+                        keras.tree.map_structure(ops.convert_to_numpy, run(inputs)),
+                        weights,
+                    )
+                    bar.update()
+
+        return self._compiled_logs(parts())
+
+    def _default_loss(self) -> keras.Loss:
+        return TokenCrossEntropy()
+
+    def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
+        # A softmax over the vocabulary is costly, and changes no ranking.
+        is_ranking = type(metric).__name__.endswith("CategoricalAccuracy")
+        return (y, logits) if is_ranking else super()._metric_inputs(metric, y, logits)
 
     def _checked_documents(self, data: Data, subject: str) -> Documents:
         if data.y is not None or data.sample_weight is not None:

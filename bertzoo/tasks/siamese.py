@@ -1,23 +1,25 @@
 """Training sentence vectors: every text of an example goes through the same embedder."""
 
+import functools
 from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backends import Tensor
+from bertzoo.backends import Tensor, backend
 from bertzoo.layers import Classifier
 from bertzoo.notices import did_you_mean
 from bertzoo.tasks import siamese_objectives as objectives
 from bertzoo.tasks.embedding import Embedding
 from bertzoo.tasks.labels import Label, Labels
-from bertzoo.tasks.supervised import Supervised, softmax
+from bertzoo.tasks.supervised import Supervised, for_each_text, softmax
 from bertzoo.text.groups import as_groups, number_texts
 from bertzoo.text.inputs import as_numbers
 from bertzoo.text.sequences import Sequences
 from bertzoo.training import scores
-from bertzoo.training.examples import Examples
+from bertzoo.training.batches import Batching
+from bertzoo.training.examples import ExampleBatches, Examples
 from bertzoo.training.rows import Rows
 
 # The fewest and the most texts in an example, and what they are.
@@ -63,7 +65,7 @@ class Siamese(Supervised):
             raise ValueError(f"There is no objective {objective!r}. {hint}")
         if score_range is not None and not score_range[0] < score_range[-1]:
             raise ValueError(f"`score_range` must be (lowest, highest), not {score_range}.")
-        super().__init__(embedder.backbone, embedder.tokenizer)
+        super().__init__(embedder.backbone, embedder.tokenizer, lm_weight=0)
         self.embedder, self.objective, self.scale, self.margin = embedder, objective, scale, margin
         self.score_range = score_range
         self._fitted_range: tuple[float, float] | None = None
@@ -105,11 +107,8 @@ class Siamese(Supervised):
         texts = {name: array for name, array in inputs.items() if name != "text_ids"}
         if "first_tokens" in inputs:
             return self._compare(self.embedder(texts, training=training), inputs["text_ids"])
-        *shape, length = ops.shape(inputs["token_ids"])
-        texts = {name: ops.reshape(array, (-1, length)) for name, array in texts.items()}
-        vectors = ops.reshape(
-            self.embedder(texts, training=training), (*shape, self.embedder.width)
-        )
+        vectors = for_each_text(functools.partial(self.embedder.__call__, training=training), texts)
+        shape = ops.shape(vectors)[:2]
         all_different = ops.reshape(ops.arange(1, shape[0] * shape[1] + 1), shape)
         return self._compare(vectors, inputs.get("text_ids", all_different))
 
@@ -151,6 +150,13 @@ class Siamese(Supervised):
             self.classifier.units = len(self._labels)
             self.classifier.build((None, 3 * self.embedder.width))
 
+    def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
+        replicas = backend().replicas()
+        together = batching.size // (1 if replicas.share_one_array else replicas.count)
+        if self.objective == "contrastive" and training_set.group == 2 and together < 2:
+            raise ValueError("A pair alone in its batch has no negatives. Raise batch_size.")
+        return super()._batches(training_set, batching)
+
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         weights, count = rows.weights, len(rows.weights)
         if class_weight is not None and self.objective != "nli":
@@ -178,7 +184,11 @@ class Siamese(Supervised):
     def _as_cosines(self, values: np.ndarray) -> np.ndarray:
         low, high = self.score_range or self._fitted_range or _usual_range(values)
         cosines = (values - low) / (high - low)
-        if not len(outside := np.flatnonzero((cosines < -1) | (cosines > 1 + 1e-6))):
+        if not len(
+            outside := np.flatnonzero(
+                (cosines < (0 if self.score_range else -1)) | (cosines > 1 + 1e-6)
+            )
+        ):
             return cosines
         if self.score_range:
             at = outside[0]

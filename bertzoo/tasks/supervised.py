@@ -1,9 +1,11 @@
 """Tasks that learn from labelled examples."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
+from keras import ops
 
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
@@ -24,10 +26,12 @@ class Supervised(Trainable):
     """A subclass gives its `call` and the methods under "What a task defines".
 
     For the feature-based approach, `freeze` leaves the backbone as it is, and `layer_mix` gives the
-    head a learned mix of all its layers in place of the last.
+    head a learned mix of all its layers in place of the last. A decoder also goes on learning
+    to predict each next token: `lm_weight` times that loss is added, by default 0.5.
     """
 
     main_score: Any  # the name of the metric that says which epoch was best
+    frames_text = True
     pools: ClassVar[bool] = True  # whether the head reads one vector a text, or one a token
 
     def __init__(
@@ -36,9 +40,13 @@ class Supervised(Trainable):
         tokenizer: Tokenizer,
         freeze: bool = False,
         layer_mix: bool = False,
+        lm_weight: float | None = None,
     ) -> None:
         super().__init__(backbone, tokenizer)
+        if lm_weight and not (backbone.config.causal and lm_weight > 0):
+            raise ValueError("`lm_weight` must be 0 or more, and needs a decoder, such as GPT-1.")
         self.layer_mix = layer_mix
+        self.lm_weight = 0.5 * backbone.config.causal if lm_weight is None else lm_weight
         if freeze:
             backbone.trainable = False
         if layer_mix:
@@ -105,7 +113,7 @@ class Supervised(Trainable):
         return examples, self._examples(self._labelled(held_out)), batch_size
 
     def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
-        return ExampleBatches(training_set, batching)
+        return ExampleBatches(training_set, batching, bool(self.lm_weight) and not self.freeze)
 
     def _test_set(self, data: Data) -> Examples:
         rows = read_rows(data.x, data.y, data.sample_weight, data.steps)
@@ -146,14 +154,34 @@ class Supervised(Trainable):
 
     def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
         """What the head reads: a vector for each text if the task `pools`, else for each token."""
+        if len(inputs["token_ids"].shape) == 3:  # padded arrays of several texts an example
+            return for_each_text(lambda texts: Supervised._encode(self, texts, training), inputs)
+        inputs = dict(inputs)
+        next_token_weights = inputs.pop("next_token_weights", None)
         # A frozen backbone has nothing to regularise, so it runs without dropout.
         training = training and self.backbone.trainable
         outputs = self.backbone(inputs, training=training, hidden_states=self.layer_mix)
-        if not self.layer_mix:
-            return outputs["pooled_output" if self.pools else "sequence_output"]
-        mixed = self.mix(outputs["hidden_states"])
-        # In the lower layers [CLS] has hardly seen the text yet, so a mix is pooled by its mean.
-        return pool(mixed, inputs, "mean") if self.pools else mixed
+        x = outputs["sequence_output"]
+        if next_token_weights is not None:
+            following = ops.roll(inputs["token_ids"], -1, axis=1)
+            losses = objectives.TokenCrossEntropy().call(
+                following, self.backbone.embeddings.score(x)
+            )
+            self.add_loss(self.lm_weight * ops.mean(losses * next_token_weights))
+        if self.layer_mix:
+            # In the lower layers [CLS] has hardly seen the text yet, so a mix is pooled by mean.
+            mixed = self.mix(outputs["hidden_states"])
+            return pool(mixed, inputs, "mean") if self.pools else mixed
+        if not self.pools:
+            return x
+        return pool(x, inputs, "last") if self.backbone.config.causal else outputs["pooled_output"]
+
+
+def for_each_text(to_vectors: Callable[[Any], Tensor], inputs: dict[str, Tensor]) -> Tensor:
+    """Apply a function of padded arrays (B, L) to arrays (B, texts, L)."""
+    *shape, length = ops.shape(inputs["token_ids"])
+    vectors = to_vectors({name: ops.reshape(array, (-1, length)) for name, array in inputs.items()})
+    return ops.reshape(vectors, (*shape, vectors.shape[-1]))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ class Task(AtomicallySaved):
     """A Keras model that takes text. A subclass adds its heads, calls `build`, and has a verb."""
 
     task: ClassVar[str]
+    frames_text: ClassVar[bool] = False  # whether it needs tokens such as [CLS] around a text
     how_to_train: ClassVar[str]  # for a task without `fit`
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
@@ -136,7 +137,11 @@ class Task(AtomicallySaved):
         config = self.backbone.config
         for name, values, limit in (
             ("token id", sequences.token_ids, config.vocab_size - 1),
-            ("segment id", sequences.segment_ids, config.num_segments - 1),
+            (
+                "segment id",
+                sequences.segment_ids,
+                config.num_segments - 1 if config.num_segments else np.inf,
+            ),
             ("length", sequences.lengths, config.max_positions),
         ):
             if len(outside := values[(values < 0) | (values > limit)]):

@@ -16,7 +16,7 @@ from bertzoo.notices import warn
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
 from bertzoo.training.batches import Batches, Batching
-from bertzoo.training.callbacks import Progress, Speedometer, adopt
+from bertzoo.training.callbacks import Progress, Reminder, Speedometer, adopt
 from bertzoo.training.loop import run_keras_fit
 from bertzoo.training.recipe import Recipe, default_learning_rate, seed_dropout
 from bertzoo.training.resuming import describe_run, resume
@@ -41,7 +41,7 @@ class Trainable(Compilable):
     def _split(
         self, data: Data, validation: Data, share: float, class_weight: Any
     ) -> tuple[Any, Any, int]:
-        """The training set, the validation set or None, and the batch size.
+        """The training set, the validation set (with a `digest`) or None, and the batch size.
 
         Without `validation.x`, `share` of the data is held out.
         """
@@ -134,12 +134,13 @@ class Trainable(Compilable):
             self._before_training(training_set)
             self._compile_for_fit(recipe, first, last, recompute)
             seed_dropout(self, seed)
-            state = describe_run(self, batches, recipe, first)
+            state = describe_run(self, batches, validation_set, recipe, first)
             if folder:
                 state = resume(self, folder, state, last)
                 if verbose and state.step > first:
                     done = f"{state.step:,} of {last:,} batches are done"
                     print(f"Resuming the run in {folder.path}: {done}.", file=sys.stderr)
+                callbacks.append(Reminder(callbacks, state))
             if verbose:
                 callbacks.append(Progress(verbose != 2, state, steps, length.accumulate))
             supervisor = Supervisor(state, last, folder, checkpoint_every)
@@ -220,6 +221,8 @@ class Trainable(Compilable):
             self.backbone.recompute, self.train_function = recompute, None
 
     def _warn_if_untrained(self) -> None:
+        if not self.heads and not self.backbone.trained:
+            warn("The model was never trained, so its results are random.")
         for name, head in self.heads.items():
             if not head.built:
                 self._require_trained(name)

@@ -56,7 +56,7 @@ class Documents:
 
     files: DocumentFiles
     dtype: str
-    digest: str  # of the files' contents
+    files_digest: str
     first: int
     last: int
 
@@ -87,6 +87,10 @@ class Documents:
 
     def __len__(self) -> int:
         return self.last - self.first
+
+    @property
+    def digest(self) -> str:
+        return f"{self.files_digest} {self.first} {self.last}"
 
     @property
     def token_count(self) -> int:

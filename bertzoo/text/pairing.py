@@ -8,6 +8,8 @@ from bertzoo.text.documents import SENTENCE, WORD, MappedText
 
 SHORT_SHARE = 0.1  # of rows begin with a short example, as fine-tuning's texts mostly are
 _LEAST_ROOM = 8  # a row with less is full
+_TRIES = 4  # to find another document that is long enough
+_REACH = 512  # tokens to look through for the start of a sentence
 
 
 class Example(NamedTuple):
@@ -37,7 +39,9 @@ class Pairing:
             document = text.document_at(position)
             start = _beginning(text, max(document.start, position - room // 2), position)
             stretch = range(start, min(start + room, document.stop))
-            examples.append(_pair(text, stretch, document, rng) if self.nsp else Example(stretch))
+            examples.append(
+                _pair(text, stretch, document, room, rng) if self.nsp else Example(stretch)
+            )
             free -= self.special_tokens + len(examples[-1].first) + len(examples[-1].second)
             position = stretch.stop
             if free < _LEAST_ROOM:
@@ -45,7 +49,9 @@ class Pairing:
         return examples
 
 
-def _pair(text: MappedText, stretch: range, document: range, rng: random.Random) -> Example:
+def _pair(
+    text: MappedText, stretch: range, document: range, room: int, rng: random.Random
+) -> Example:
     """Cut between two sentences, or failing that two words. Half the time, swap the second part."""
     for mark in (SENTENCE, WORD):
         if cuts := text.all_marks(mark, stretch.start + 1, stretch.stop):
@@ -56,14 +62,30 @@ def _pair(text: MappedText, stretch: range, document: range, rng: random.Random)
     first, second = range(stretch.start, cut), range(cut, stretch.stop)
     if rng.random() < 0.5:
         return Example(first, second, follows=True)
+    return Example(first, _stranger(text, second, document, mark, room - len(first), rng), False)
 
-    position = rng.randrange(text.span.start, text.span.stop - len(document))
-    position += len(document) * (position >= document.start)
-    other = text.document_at(position)
-    # It is as long as the true part and begins alike, so that only its meaning gives it away.
-    position = max(other.start, min(position, other.stop - len(second)))
-    start = _beginning(text, max(other.start, position - 512), position, mark)
-    return Example(first, range(start, min(start + len(second), other.stop)), follows=False)
+
+def _stranger(
+    text: MappedText, true: range, document: range, mark: int, room: int, rng: random.Random
+) -> range:
+    """Text from another document, in place of `true`.
+
+    It is about as long, and begins and ends alike, or a full stop would give the answer away.
+    """
+    ends_document = true.stop == document.stop
+    for _ in range(_TRIES):
+        position = rng.randrange(text.span.start, text.span.stop - len(document))
+        position += len(document) * (position >= document.start)
+        if len(other := text.document_at(position)) > (1 if ends_document else len(true)):
+            break
+    if ends_document:  # as many of its last sentences, or words, as there is room for
+        earliest = max(other.start + 1, other.stop - room)
+        starts = text.all_marks(mark, earliest, other.stop)
+        starts = starts[-len(text.all_marks(mark, true.start, true.stop)) :]
+        return range(starts[0] if starts else max(other.start, other.stop - len(true)), other.stop)
+    position = max(other.start, min(position, other.stop - len(true)))
+    start = _beginning(text, max(other.start, position - _REACH), position, mark)
+    return range(start, min(start + len(true), other.stop))
 
 
 def _beginning(text: MappedText, earliest: int, position: int, mark: int = SENTENCE) -> int:

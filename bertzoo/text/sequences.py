@@ -39,9 +39,9 @@ class Sequences:
         tokens = self.tokens_of(members)
         return type(self)(self.token_ids[tokens], self.segment_ids[tokens], self.lengths[members])
 
-    def in_groups(self, counts: Sequence[int]) -> tuple[Self, np.ndarray]:
+    def in_groups(self, counts: Sequence[int], size: int | None = None) -> tuple[Self, np.ndarray]:
         """Bring groups of these sizes to one size with empty sequences, and say which are real."""
-        present = np.arange(max(counts, default=1)) < np.array(counts, int)[:, None]
+        present = np.arange(size or max(counts, default=1)) < np.array(counts, int)[:, None]
         lengths = np.zeros(present.shape, int)
         lengths[present] = self.lengths
         return type(self)(self.token_ids, self.segment_ids, lengths.ravel()), present

@@ -61,7 +61,8 @@ class Tokenizer:
             [step for step in steps if step is not None]
         )
         self._vocabulary_size = max(self._engine.get_vocab().values()) + 1
-        self._engine.add_special_tokens([MASK])  # understood however the model spells its own
+        if "mask_token" in special_tokens:
+            self._engine.add_special_tokens([MASK])  # understood however the model spells its own
         self._frame = _Frame.of(self._engine)
 
     def __call__(self, text: Any) -> Any:
@@ -87,7 +88,7 @@ class Tokenizer:
         sequences = tokenizer.sequences(as_texts(texts)[0])
         width = length or int(sequences.lengths.max(initial=0))
         return {
-            "token_ids": sequences.pad(sequences.token_ids, width, self.id_of("pad_token")),
+            "token_ids": sequences.pad(sequences.token_ids, width, self.padding_id),
             "segment_ids": sequences.pad(sequences.segment_ids, width),
             "padding_mask": sequences.pad(np.ones_like(sequences.token_ids, bool), width),
         }
@@ -123,9 +124,12 @@ class Tokenizer:
 
     def id_of(self, role: str) -> int:
         """The id of a special token, by its role: "mask_token", "pad_token" and so on."""
-        token_id = self._engine.token_to_id(self.special_tokens[role])
+        spelling = self.special_tokens.get(role)
+        token_id = None if spelling is None else self._engine.token_to_id(spelling)
         if token_id is None:
-            raise ValueError(f"The vocabulary lacks its {role}, {self.special_tokens[role]}.")
+            raise ValueError(
+                f"The vocabulary lacks its {role}{f', {spelling}' if spelling else ''}."
+            )
         return token_id
 
     def with_max_length(self, max_length: int) -> Self:
@@ -171,7 +175,7 @@ class Tokenizer:
         """Every token of each string: nothing is cut, and no special token is added."""
         encodings = self._encode(texts, offsets)
         ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
-        if self.special_tokens["mask_token"] != MASK:
+        if self.special_tokens.get("mask_token", MASK) != MASK:
             ids[ids == self._engine.token_to_id(MASK)] = self.id_of("mask_token")
         places = map(_character_spans, texts, encodings) if offsets else ()
         return Sequences(
@@ -206,7 +210,14 @@ class Tokenizer:
 
     @cached_property
     def framing_ids(self) -> list[int]:
-        return [self.id_of(role) for role in ("cls_token", "sep_token", "pad_token")]
+        """Those of [CLS], [SEP] and [PAD], or of whichever the vocabulary has in their place."""
+        around_texts = np.delete(self._frame.ids, self._frame.starts[1::2]).tolist()
+        return around_texts + [self.padding_id] * ("pad_token" in self.special_tokens)
+
+    @property
+    def padding_id(self) -> int:
+        """GPT-1 has no token for padding. Any will do, since the mask hides it."""
+        return self.id_of("pad_token") if "pad_token" in self.special_tokens else 0
 
     @cached_property
     def is_special(self) -> np.ndarray:
@@ -273,7 +284,9 @@ class _Frame(NamedTuple):
 
     @classmethod
     def of(cls, engine: tokenizers.Tokenizer) -> "_Frame":
-        sample = engine.encode(MASK, MASK)
+        one_token = engine.encode("a", add_special_tokens=False)
+        one_token.truncate(1)
+        sample = engine.post_process(one_token, one_token)
         first, second = np.flatnonzero(np.equal(sample.special_tokens_mask, 0))
         starts = np.array([0, first, first + 1, second, second + 1])
         segments = np.take(sample.type_ids, starts, mode="clip")

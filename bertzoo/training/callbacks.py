@@ -1,5 +1,6 @@
 """The callbacks that report on a `fit`, and its care of the user's own."""
 
+import re
 import sys
 import time
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import keras
 
 from bertzoo.backends import backend
-from bertzoo.notices import progress_bar
+from bertzoo.notices import progress_bar, warn
 from bertzoo.training.run_state import RunState
 from bertzoo.training.scores import DIRECTIONS
 
@@ -31,6 +32,33 @@ def adopt(callbacks: Any, has_schedule: bool, resuming: bool) -> list[Any]:
             callback.append = True
     left_out = _WRITE_LOGS if backend().replicas().process else ()
     return [callback for callback in callbacks if not isinstance(callback, left_out)]
+
+
+class Reminder(keras.callbacks.Callback):
+    """Tells `ModelCheckpoint`, `EarlyStopping` and their kin of a resumed run's best epoch."""
+
+    def __init__(self, callbacks: list[Any], state: RunState) -> None:
+        super().__init__()
+        self.watchers = [
+            each for each in callbacks if hasattr(each, "monitor") and hasattr(each, "best")
+        ]
+        self.state = state
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        for watcher in self.watchers:
+            name = watcher.monitor
+            if not (values := [logs[name] for _, logs in self.state.history if name in logs]):
+                continue
+            falls = watcher.mode == "min" or (
+                watcher.mode != "max" and re.search("loss|error", name)
+            )
+            watcher.best = min(values) if falls else max(values)
+            watcher.wait = len(values) - 1 - values.index(watcher.best)
+            if getattr(watcher, "restore_best_weights", False) and not self.state.ended_as:
+                warn(
+                    "EarlyStopping can restore no weights from before the run was resumed. "
+                    "ModelCheckpoint(save_best_only=True) keeps them."
+                )
 
 
 class Speedometer(keras.callbacks.Callback):
@@ -93,5 +121,5 @@ def _format_logs(logs: dict[str, Any]) -> str:
     return ", ".join(
         f"{value:,.0f} tokens/s" if name == "tokens_per_second" else f"{name} {value:.4f}"
         for name, value in logs.items()
-        if isinstance(value, int | float)
+        if isinstance(value, float)
     )

@@ -36,23 +36,29 @@ class Examples:
         """(examples, sequences an example)"""
         return self.sequences.lengths.reshape(-1, self.group or 1)
 
+    @property
+    def digest(self) -> str:
+        digest, sequences = hashlib.sha256(), self.sequences
+        for array in (sequences.token_ids, sequences.lengths, self.targets, self.weights):
+            digest.update(array.astype(np.float32).tobytes())
+        return digest.hexdigest()
+
     def sequences_of(self, members: np.ndarray) -> np.ndarray:
         size = self.lengths.shape[1]
         return (members[:, None] * size + np.arange(size)).ravel()
 
 
 class ExampleBatches(Batches):
-    def __init__(self, examples: Examples, batching: Batching) -> None:
-        self.examples, self.batching = examples, batching
+    """If `next_tokens`, the inputs also weigh each token's guess of the one after it."""
+
+    def __init__(self, examples: Examples, batching: Batching, next_tokens: bool = False) -> None:
+        self.examples, self.batching, self.next_tokens = examples, batching, next_tokens
         self.per_epoch = batching.batches_for(len(examples))
         self.members = functools.lru_cache(maxsize=2)(self._deal_epoch)
         self.slots = math.ceil(max(map(len, self.members(0))) / batching.replicas)
         self.description = f"{len(examples):,} examples"
         self.tokens_per_batch = int(examples.lengths.sum()) / self.per_epoch
-        digest, sequences = hashlib.sha256(), examples.sequences
-        for array in (sequences.token_ids, sequences.lengths, examples.targets, examples.weights):
-            digest.update(array.astype(np.float32).tobytes())
-        self.digest = digest.hexdigest()
+        self.digest = examples.digest
 
     def plan(self, count: int) -> None:
         epochs = count / self.per_epoch
@@ -81,6 +87,11 @@ class ExampleBatches(Batches):
 
         # Keras divides a loss by the size of its array, empty places too, and by the number of
         # replicas. Each scale undoes that.
+        if self.next_tokens:
+            scale = shape.size * replicas * self.per_epoch / len(examples)
+            inputs["next_token_weights"] = scale * spread(
+                placement, examples.sequences, self._shares
+            )
         if examples.per_token:  # the mean over the targets of one update
             targets = spread(placement, examples.sequences, examples.targets)
             weights = spread(placement, examples.sequences, examples.weights)
@@ -91,6 +102,15 @@ class ExampleBatches(Batches):
             weights = self._in_slots(examples.weights[members])
             scale = self.slots * self.per_epoch / len(examples)
         return inputs, targets, (weights * scale * replicas).astype(np.float32)
+
+    @functools.cached_property
+    def _shares(self) -> np.ndarray:
+        """Each token's share of its example's language-model loss. A last token has no target."""
+        lengths, sequences = self.examples.lengths, self.examples.sequences
+        per_sequence = 1 / np.count_nonzero(lengths, axis=1, keepdims=True)
+        shares = (per_sequence / np.maximum(lengths - 1, 1)).ravel().repeat(sequences.lengths)
+        shares[(sequences.starts + sequences.lengths - 1)[sequences.lengths > 0]] = 0
+        return shares.astype(np.float32)
 
     def _lengths_by_replica(self, members: np.ndarray) -> list[Row]:
         lengths, replicas = self.examples.lengths[members], self.batching.replicas

@@ -25,7 +25,7 @@ def run_keras_fit(
     whole_run = _WholeRun([*callbacks, history], model=model, epochs=epochs, verbose=0)
     history.restore(state)
     backend().prepare_to_fit(model, batches.share(state.step, 0))
-    model.stop_training = False
+    model.stop_training = state.ended_as == last
     whole_run.begin(steps=per_epoch)
     logs: dict[str, Any] = {}
     # Keras's epochs are all as long, so the rest of a broken one is a call of its own.

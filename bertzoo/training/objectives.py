@@ -45,6 +45,16 @@ class TokenCrossEntropy(keras.Loss):
         return ops.logsumexp(logits, axis=-1) - right[..., 0]
 
 
+class Perplexity(keras.metrics.Mean):
+    """From losses in nats a token."""
+
+    def __init__(self, name: str = "perplexity", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+
+    def result(self) -> Tensor:
+        return ops.exp(super().result())
+
+
 def weights_for_mean(weights: Tensor, training: bool) -> tuple[Tensor, Tensor]:
     """Weights that make a Keras loss the mean over all replicas' targets, and their mean count."""
     count = ops.sum(weights)

@@ -53,10 +53,11 @@ class Recipe:
 
 
 def default_learning_rate(backbone: Transformer, optimizer: str | None) -> float:
-    """The paper's rates for BERT-base. Narrower models need proportionally higher ones."""
+    """The papers' rates for BERT-base and GPT-1. Narrower models need higher ones."""
     if not backbone.trainable_weights:
         return 3e-3
-    base_rate = 3e-5 if backbone.trained else 1e-4
+    fine_tuning, pretraining = (6.25e-5, 2.5e-4) if backbone.config.causal else (3e-5, 1e-4)
+    base_rate = fine_tuning if backbone.trained else pretraining
     if optimizer == "lamb":  # whose steps are relative to the size of each weight
         return 20 * base_rate
     return min(1e-3, base_rate * 768 / backbone.config.hidden_size)

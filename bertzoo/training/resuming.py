@@ -15,11 +15,13 @@ from bertzoo.training.batches import Batches
 from bertzoo.training.recipe import Recipe
 from bertzoo.training.run_state import CheckpointFolder, RunState
 
-# The run that last trained each model. Its weights are then no stranger to that run's checkpoints.
-_RUNS: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+# The runs that have trained each backbone. Its weights are no strangers to their checkpoints.
+_RUNS: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
-def describe_run(model: Any, batches: Batches, recipe: Recipe | None, first: int) -> RunState:
+def describe_run(
+    model: Any, batches: Batches, validation_set: Any, recipe: Recipe | None, first: int
+) -> RunState:
     """The state of a new run, whose optimizer is built."""
     batching, optimizer = batches.batching, model.optimizer
     inner = getattr(optimizer, "inner_optimizer", optimizer)
@@ -34,6 +36,7 @@ def describe_run(model: Any, batches: Batches, recipe: Recipe | None, first: int
             for name, value in options.items()
         },
         "data": batches.digest,
+        "validation": None if validation_set is None else validation_set.digest,
         "batch_size": batching.size,
         "accumulate": batching.accumulate,
         "shuffle": batching.shuffle,
@@ -56,8 +59,9 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
     step = stored.step if stored else 0
     if backend().largest_over_processes(step) != -backend().largest_over_processes(-step):
         raise OSError(f"The processes see different checkpoints. All must share {folder.path}.")
+    runs = _RUNS.setdefault(model.backbone, set())
     if stored:
-        if reason := _difference(stored, new, _RUNS.get(model) == stored.name, last):
+        if reason := _difference(stored, new, stored.name in runs, last):
             raise ValueError(
                 f"Cannot resume the run in {folder.path}: {reason}. To start a new one, delete "
                 "that folder or choose another."
@@ -66,7 +70,7 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
             warn(f"The run in {folder.path} goes on with other settings: {changed}.")
         stored.recipe = new.recipe
         folder.restore(model)
-    _RUNS[model] = (stored or new).name
+    runs.add((stored or new).name)
     return stored or new
 
 
@@ -80,7 +84,11 @@ def weights_digest(model: keras.Model) -> str:
 
 
 def _difference(stored: RunState, new: RunState, same_model: bool, last: int) -> str | None:
-    for name, wording in (("tokenizer", "another tokenizer"), ("data", "other data")):
+    for name, wording in (
+        ("tokenizer", "another tokenizer"),
+        ("data", "other data"),
+        ("validation", "other validation data"),
+    ):
         if stored.fixed[name] != new.fixed[name]:
             return f"it was trained with {wording}"
     if changed := _changes(stored.fixed, new.fixed):
@@ -89,7 +97,7 @@ def _difference(stored: RunState, new: RunState, same_model: bool, last: int) ->
         return "it began with another model's weights"
     if stored.step > last:
         return f"it has done {stored.step:,} batches, and this one has only {last:,}"
-    if stored.step == last and (changed := _changes(stored.recipe, new.recipe)):
+    if stored.ended_as == last and (changed := _changes(stored.recipe, new.recipe)):
         return f"it is finished, and {changed}"
     return None
 

@@ -29,6 +29,7 @@ class RunState:
     recipe: dict[str, Any]  # what may
     origins: list[str]  # digests of the weights that the run began with and that it has now
     step: int  # batches done, which is also the position in the data
+    ended_as: int | None = None  # once it is over, perhaps early: the batches that were asked for
     history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
 
 

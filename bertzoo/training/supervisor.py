@@ -51,7 +51,7 @@ class Supervisor(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._act(save=self._is_due(seconds=600))
         backend().seed(hash((self.state.seed, self.state.step, self.replicas.process)) % 2**63)
-        self.state.step += 1
+        self.state.step, self.state.ended_as = self.state.step + 1, None
         if self.state.step == self.last and batch + 1 < self.params["steps"]:
             self.model.stop_training = True  # Keras looks at this after the batch
 
@@ -65,8 +65,13 @@ class Supervisor(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.state.history.append((epoch, dict(logs)))
-        ending = self.state.step == self.last or self.model.stop_training
-        self._act(save=ending or self._is_due(seconds=60), keep=1 if ending else 2)
+        self._act(save=self._is_due(seconds=60) and not self.model.stop_training)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        """Now the weights are those that `fit` returns, which a callback may have just restored."""
+        if self.state.ended_as != self.last:
+            self.state.ended_as, self.saved_step = self.last, -1
+            self._act(save=True, keep=1)
 
     def _is_due(self, seconds: float) -> bool:
         if self.every:

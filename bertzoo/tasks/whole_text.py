@@ -1,0 +1,65 @@
+"""What classification and regression share: one answer for a text or a pair."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from bertzoo.backbones import Transformer
+from bertzoo.backends import Tensor
+from bertzoo.tasks.supervised import Supervised
+from bertzoo.text.groups import as_groups
+from bertzoo.text.inputs import as_texts
+from bertzoo.text.sequences import Sequences
+from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.training.examples import Examples
+
+
+class WholeText(Supervised):
+    """With `both_orders`, a pair is read as (a, b) and as (b, a), and the two vectors are added.
+
+    That is GPT-1's form for similarity, where neither text comes first.
+    """
+
+    def __init__(
+        self, backbone: Transformer, tokenizer: Tokenizer, both_orders: bool = False, **options: Any
+    ) -> None:
+        super().__init__(backbone, tokenizer, **options)
+        self.both_orders = both_orders
+
+    def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        vectors = super()._encode(inputs, training)
+        if ops.ndim(vectors) == 2:
+            return vectors
+        if "first_tokens" in inputs:  # a single text has no second order
+            vectors = ops.where(inputs["first_tokens"][..., None] >= 0, vectors, 0)
+        return ops.sum(vectors, axis=1)
+
+    def _examples_of(self, x: Any, targets: np.ndarray, weights: np.ndarray) -> Examples:
+        return Examples(self._orders(x), targets, weights, group=2 if self.both_orders else None)
+
+    def _orders(self, x: Any) -> Sequences:
+        """One sequence an example, or two with `both_orders`."""
+        if not self.both_orders:
+            return self._sequences(x)
+        if isinstance(x, dict) and x["token_ids"].ndim == 3:
+            return self._checked(as_groups(x, 2, 2, "with both_orders is a pair in each order"))
+        if isinstance(x, dict):
+            return self._sequences(x).in_groups([1] * len(x["token_ids"]), 2)[0]
+        orders = [
+            [text] if isinstance(text, str) else [text, text[::-1]] for text in as_texts(x)[0]
+        ]
+        sequences = self._sequences([text for each in orders for text in each])
+        return sequences.in_groups(list(map(len, orders)), 2)[0]
+
+    def _logits(self, sequences: Sequences) -> np.ndarray:
+        units = self.classifier.units
+        if not self.both_orders:
+            return self._runner.per_sequence("__call__", sequences, units)
+        # The head is linear, so adding the orders' logits adds their vectors, and the bias twice.
+        present, bias = np.flatnonzero(sequences.lengths), self.classifier.bias.numpy()
+        logits = np.zeros((len(sequences), units), np.float32)
+        logits[present] = (
+            self._runner.per_sequence("__call__", sequences.take(present), units) - bias
+        )
+        return logits[::2] + logits[1::2] + bias

@@ -1,0 +1,110 @@
+"""BERT's WordPiece and GPT-1's BPE: tokenizers from a vocabulary, or learned from text."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tokenizers
+
+from bertzoo.text.inputs import check_count
+from bertzoo.text.tokenizer import Tokenizer
+
+SPECIAL_TOKENS = {
+    f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")
+}
+_UNKNOWN, _END_OF_WORD = "<unk>", "</w>"
+_STRIP_ACCENTS = False  # which would also take each Hangul syllable apart
+
+
+def word_piece(
+    vocabulary: Iterable[str],
+    special: dict[str, str],
+    lowercase: bool,
+    strip_accents: bool | None = None,
+) -> tokenizers.Tokenizer:
+    ids = {token: index for index, token in enumerate(vocabulary)}
+    engine = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=special["unk_token"]))
+    engine.normalizer = tokenizers.normalizers.BertNormalizer(
+        lowercase=lowercase, strip_accents=strip_accents
+    )
+    engine.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    engine.post_processor = tokenizers.processors.BertProcessing(
+        *((special[role], ids[special[role]]) for role in ("sep_token", "cls_token"))
+    )
+    engine.decoder = tokenizers.decoders.WordPiece()
+    engine.add_special_tokens(list(special.values()))
+    return engine
+
+
+def train_word_piece(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
+    """At most `size` tokens. The same texts, in NFC, always give the same vocabulary."""
+    engine = word_piece(SPECIAL_TOKENS.values(), SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
+    alphabet = _alphabet(engine, texts, size)
+    words_of = engine.pre_tokenizer.pre_tokenize_str
+    inner = [
+        f"##{each}"
+        for each in alphabet
+        if len(words_of(engine.normalizer.normalize_str(2 * each))) == 1
+    ]
+    tokens = [*SPECIAL_TOKENS.values(), *alphabet, *inner]
+    engine.train_from_iterator(
+        texts, _trainer(tokenizers.trainers.WordPieceTrainer, size, alphabet, tokens)
+    )
+    ids = engine.get_vocab(with_added_tokens=False)
+    engine = word_piece(sorted(ids, key=ids.__getitem__), SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
+    return Tokenizer(engine.to_str(), SPECIAL_TOKENS, 512)
+
+
+def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
+    """The same for BPE, which marks a word's last piece where WordPiece marks its later ones."""
+    engine = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=_UNKNOWN))
+    engine.normalizer = tokenizers.normalizers.BertNormalizer(
+        lowercase=lowercase, strip_accents=_STRIP_ACCENTS
+    )
+    engine.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    engine.decoder = tokenizers.decoders.BPEDecoder(_END_OF_WORD)
+    alphabet = _alphabet(engine, texts, size)
+    tokens = [_UNKNOWN, *alphabet, *(letter + _END_OF_WORD for letter in alphabet)]
+    kind = functools.partial(tokenizers.trainers.BpeTrainer, end_of_word_suffix=_END_OF_WORD)
+    engine.train_from_iterator(texts, _trainer(kind, size, alphabet, tokens))
+    definition = json.loads(engine.to_str())
+    definition["added_tokens"] = definition["added_tokens"][:1]
+    return Tokenizer(json.dumps(definition), {"unk_token": _UNKNOWN}, 512)
+
+
+def with_task_tokens(tokenizer: Tokenizer) -> Tokenizer:
+    """Add the tokens that GPT-1 is fine-tuned with. Its head reads the last, which has seen all."""
+    engine = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    added = ["<start>", "<delimiter>", "<extract>"]
+    engine.add_special_tokens(added)
+    engine.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<start> $A <extract>",
+        pair="<start> $A <delimiter> $B:0 <extract>",
+        special_tokens=[(token, engine.token_to_id(token)) for token in added],
+    )
+    return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
+
+
+def _alphabet(engine: tokenizers.Tokenizer, texts: Sequence[str], size: int) -> list[str]:
+    """The commonest characters. Each takes two tokens, which leaves a third for longer pieces."""
+    check_count("vocab_size", size, least=50)
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(engine.normalizer.normalize_str(text))
+    return sorted(
+        [letter for letter, _ in counts.most_common() if not letter.isspace()][: size // 3]
+    )
+
+
+def _trainer(kind: Any, size: int, alphabet: list[str], first_tokens: list[str]) -> Any:
+    return kind(
+        vocab_size=size,
+        min_frequency=2,
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        # Ids break ties between merges, and the library would number these in a random order.
+        special_tokens=first_tokens,
+        show_progress=False,
+    )
