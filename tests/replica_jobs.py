@@ -24,11 +24,11 @@ JOBS = {
 }
 
 
-def run_all(source, folder, resume_from=None):
+def run_all(source, gpt, folder, resume_from):
     """Saves each model in `folder`, and returns its logs. The pretraining run is a resumed one."""
     logs = {}
     for task, (options, arguments) in JOBS.items():
-        model = bertzoo.presets.load(source, task, **options)
+        model = bertzoo.presets.load(gpt if task == "multiple-choice" else source, task, **options)
         model = bertzoo.Siamese(model, "sts") if task == "embedding" else model
         validation = arguments["x"] if task == "pretraining" else (arguments["x"], arguments["y"])
         history = model.fit(
@@ -47,7 +47,7 @@ def run_all(source, folder, resume_from=None):
     return logs
 
 
-def main(source, folder, resume_from):
+def main(*paths):
     if keras.config.backend() == "tensorflow":
         import os
 
@@ -56,4 +56,4 @@ def main(source, folder, resume_from):
         halves = [tf.config.LogicalDeviceConfiguration()] * (1 if "TF_CONFIG" in os.environ else 2)
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], halves)
     assert bertzoo.distribute() == 2
-    print(json.dumps(run_all(source, folder, resume_from), default=np.ndarray.tolist))
+    print(json.dumps(run_all(*paths)))

@@ -256,3 +256,27 @@ def test_train_and_evaluate_an_embedder(run, checkpoint, tmp_path):
     assert presets.load("run").pooling == "max"
     assert "spearman" in run("evaluate", "scored.csv", "--model", "run")[0]
     assert "bertzoo embed" in run("predict", "cat", "--model", "run", fails=True)
+
+
+def test_pretrain_evaluate_and_generate_with_a_new_gpt(run, tmp_path):
+    (tmp_path / "a.txt").write_text("The cat sat, and ran. " * 100)
+    size = ("--num-layers", 1, "--hidden-size", 32, "--max-length", 32, "--batch-size", 4)
+    schedule = ("--steps", 60, "--learning-rate", 0.01, "--dtype", "float32", "--tensorboard")
+    run(
+        "pretrain",
+        "a.txt",
+        "--model",
+        "openai-gpt",
+        "--from-scratch",
+        *size,
+        *schedule,
+        "--output",
+        "run",
+    )
+    assert "cat</w>" in presets.tokenizer("run").vocabulary
+    assert list(tmp_path.glob("run/tensorboard/train/events*"))
+    assert json.loads(run("evaluate", "a.txt", "--model", "run", "--json")[0])["perplexity"] < 1.5
+    generate = ("generate", "--model", "run", "The cat", "--max-new-tokens")
+    assert run(*generate, 5)[0] == "The cat sat, and ran.\n"
+    assert json.loads(run(*generate, 5, "--stop", ",", "--json")[0])["text"] == " sat"
+    assert "more than the model's 32" in run(*generate, 50, fails=True)

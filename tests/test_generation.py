@@ -63,11 +63,12 @@ def test_a_batch_goes_on_as_each_prompt_does_alone_without_a_cache(model, oracle
     assert model.generate_ids(PROMPTS, 12, **settings) == expected
 
 
-def test_half_precision_nearly_agrees_and_the_cache_stays_in_place(gpt, model):
+def test_cached_logits_equal_a_full_pass_and_nearly_so_in_half_precision(gpt, model):
     from bertzoo.tasks.cached_reading import CachedReader
 
     results = []
     for each in (model, presets.load(gpt, dtype="mixed_bfloat16")):
+        assert len(each.generate(PROMPTS, 2)) == 3
         reader = CachedReader(each._runner.decoder("_read"), each.backbone, [[5, 6, 7]], Decoding())
         reader.read(np.array([[8]], np.int32), np.array([[0]]))
         results.append(reader.logits[0, 0])

@@ -144,3 +144,21 @@ def test_embedders_match_sentence_transformers(name):
         assert_close(presets.load(name).encode(texts), expected)
     rounded = presets.load(name, dtype="mixed_bfloat16")
     assert rounded.similarity(texts[:3], expected[:3]).diagonal().min() > 0.999
+
+
+def test_gpt_matches_transformers():
+    import torch
+    import transformers
+
+    model, info = presets.load("openai-gpt"), presets.info("openai-gpt")
+    oracle = tiny.oracle(info.source, "OpenAIGPTLMHeadModel", revision=info.revision)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(info.source, revision=info.revision)
+    prompts, expected = ["the", "She opened the old"], []
+    for prompt in prompts:
+        ids = oracle.generate(
+            torch.tensor([tokenizer(prompt).input_ids]), max_new_tokens=8, do_sample=False
+        )
+        expected.append(ids[0, -8:].tolist())
+    assert model.generate_ids(prompts, 8) == expected
+    assert_close(model({"token_ids": ids.numpy()}), oracle(ids).logits, 1e-3)
+    assert model.generate("She opened the old door and", stop="\n") == " stepped inside."

@@ -36,7 +36,7 @@ def launch_variables():
     ]
 
 
-def test_two_replicas_reach_the_same_weights_as_one(checkpoint, tmp_path):
+def test_two_replicas_reach_the_same_weights_as_one(checkpoint, gpt, tmp_path):
     source = checkpoint(num_hidden_layers=1)
     options, arguments = replica_jobs.JOBS["pretraining"]
     with pytest.raises(KeyboardInterrupt):
@@ -58,11 +58,11 @@ def test_two_replicas_reach_the_same_weights_as_one(checkpoint, tmp_path):
     code = "import sys, replica_jobs; replica_jobs.main(*sys.argv[1:])"
     environment = {"PYTHONPATH": Path(__file__).parent, "CUDA_VISIBLE_DEVICES": "-1"}
     processes = [
-        tiny.start_python(code, source, folder, tmp_path / "begun", **variables, **environment)
+        tiny.start_python(code, source, gpt, folder, tmp_path / "begun", **variables, **environment)
         for variables, folder in zip(launch_variables(), folders[1:], strict=False)
     ]
     try:
-        expected = replica_jobs.run_all(source, folders[0], tmp_path / "copy")
+        expected = replica_jobs.run_all(source, gpt, folders[0], tmp_path / "copy")
         for process in processes:
             logs = json.loads(tiny.finish(process).stdout.splitlines()[-1])
             assert logs == pytest.approx(expected, rel=1e-4)

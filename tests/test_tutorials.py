@@ -30,9 +30,10 @@ DATA = {
         ("02_fine_tuning", "torch"),
         ("03_pretraining", "jax"),
         ("04_sentence_vectors", "torch"),
+        ("05_gpt_and_bert", "torch"),
     ],
 )
-def test_a_notebook_runs(name, backend, checkpoint, tmp_path, monkeypatch):
+def test_a_notebook_runs(name, backend, checkpoint, gpt, tmp_path, monkeypatch):
     if backend != keras.config.backend():
         pytest.skip(f"runs with the tests of {backend}")
     monkeypatch.chdir(tmp_path)
@@ -49,6 +50,7 @@ def test_a_notebook_runs(name, backend, checkpoint, tmp_path, monkeypatch):
     code = "\n".join("".join(cell["source"]) for cell in cells)
     model = repr(str(checkpoint(num_hidden_layers=1)))
     code = re.sub('"(bert-base-uncased|all-MiniLM-L6-v2)"', lambda _: model, code)
+    code = code.replace('"openai-gpt"', repr(str(gpt)))
     code = re.sub(r"STEPS = \d+", "STEPS = 10", code)
     result = tiny.run_python(code.replace('] = "jax"', f'] = "{backend}"'), MPLBACKEND="Agg")
     assert f"examples: {backend} on" in result.stderr

@@ -17,8 +17,11 @@ from bertzoo.backends import Tensor, plain
 
 class Backend(plain.Backend):
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        rows = _project(x.reshape(-1, x.shape[-1]), kernel, bias)
-        return rows.reshape(*x.shape[:-1], kernel.shape[-1])
+        rows = x.reshape(-1, x.shape[-1])
+        rows = _project(
+            rows.astype(jnp.float32) if _is_lone_row(rows.shape[0]) else rows, kernel, bias
+        )
+        return rows.astype(x.dtype).reshape(*x.shape[:-1], kernel.shape[-1])
 
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         # On a CPU, XLA has no bfloat16 kernel for this gradient, and copying costs what it saves.
@@ -52,15 +55,17 @@ class Backend(plain.Backend):
                 return function(inputs, cache)
 
         def start(cache: list[Tensor]) -> plain.Function:
-            # A step's time goes into reading the weights, so round them once.
-            values = [
-                _local(weight.value).astype(
-                    model.compute_dtype if weight.name == "kernel" else weight.dtype
-                )
-                for weight in weights
-            ]
+            exact = [_local(weight.value) for weight in weights]
+
+            @functools.cache
+            def rounded() -> list[Tensor]:  # once, since a step's time goes into reading them
+                return [
+                    value.astype(model.compute_dtype) if weight.name == "kernel" else value
+                    for weight, value in zip(weights, exact, strict=True)
+                ]
 
             def step(inputs: dict[str, Any]) -> Tensor:
+                values = exact if _is_lone_row(inputs["token_ids"].size) else rounded()
                 outputs, cache[:] = pure(values, inputs, cache)
                 return outputs
 
@@ -113,6 +118,11 @@ def _local(value: Tensor) -> Tensor:
     sharding = value.sharding
     is_copied = sharding.num_devices > 1 and sharding.is_fully_replicated
     return value.addressable_data(0) if is_copied else value
+
+
+def _is_lone_row(rows: int) -> bool:
+    """On a CPU, XLA multiplies one row 15 times as fast in float32 as in bfloat16."""
+    return rows == 1 and jax.default_backend() == "cpu"
 
 
 def _contract(axes: str, a: Tensor, b: Tensor) -> Tensor:

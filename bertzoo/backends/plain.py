@@ -106,9 +106,19 @@ class Backend:
         """A fast form of `function`, which reads the weights that `model` has at each call."""
         return function
 
+    def cache_dtype(self, compute_dtype: str) -> str:
+        # On a CPU, XLA would widen a half-precision cache to write to it, and so copy it.
+        return compute_dtype if self.accelerators() else "float32"
+
+    def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+        """`attend` on arrays (B × N, L, D), the order in which a cache is read without a copy."""
+        scores = self.contract("NQD,NKD->NQK", query / math.sqrt(query.shape[-1]), key)
+        weights = ops.cast(ops.softmax(ops.where(mask, scores, -1e30)), value.dtype)
+        return self.contract("NQK,NKD->NQD", weights, value)
+
     def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
-        """`cache` with `new` from `start` on, along axis 2. It may be changed in place."""
-        return ops.slice_update(cache, ops.stack([0 * start, 0 * start, start, 0 * start]), new)
+        """`cache` with `new` from `start` on, along axis 1. It may be changed in place."""
+        return ops.slice_update(cache, ops.stack([0 * start, start, 0 * start]), new)
 
     def compile_decoder(self, model: keras.Model, function: Reading) -> Decoder:
         """A fast form of `function`, for one run over fixed weights. It keeps the cache itself."""

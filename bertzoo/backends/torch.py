@@ -56,8 +56,16 @@ class Backend(plain.Backend):
 
         return run
 
+    def cache_dtype(self, compute_dtype: str) -> str:
+        return compute_dtype
+
+    def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(
+            query[None], key[None], value[None], mask[None]
+        )[0]
+
     def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
-        cache[:, :, start : start + new.shape[2]] = new
+        cache[:, start : start + new.shape[1]] = new
         return cache
 
     def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:

@@ -46,9 +46,10 @@ class SelfAttention(keras.Layer):
         """(B, L, H) to (B, L, H). With a `cache`, the keys are its T slots: the mask ends in T."""
         query, key, value = self._split_heads(x)
         if cache:
-            key, value = cache.extend(key, value)
-        dropout = self.dropout if training else 0.0
-        mixed = backend().attend(query, key, value, attention_mask, dropout, self.seeds)
+            mixed = cache.attend(query, key, value, attention_mask)
+        else:
+            dropout = self.dropout if training else 0.0
+            mixed = backend().attend(query, key, value, attention_mask, dropout, self.seeds)
         return self.out(ops.reshape(mixed, ops.shape(x)))
 
     def maps(self, x: Tensor, attention_mask: Tensor = None) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backbones import Transformer
+from bertzoo.backends import backend
 from bertzoo.text.decoding import Decoding
 
 # Prompts are read this many tokens at a time, so that their length is no new shape to compile.
@@ -35,8 +36,9 @@ class CachedReader:
         slots = max(
             _LEAST_SLOTS, _power_of_two(width + decoding.max_new_tokens * decoding.num_beams)
         )
-        shape = (rows, config.num_heads, slots, config.hidden_size // config.num_heads)
-        cache = [ops.zeros(shape, backbone.compute_dtype) for _ in range(2 * config.num_layers)]
+        shape = (rows * config.num_heads, slots, config.hidden_size // config.num_heads)
+        dtype = backend().cache_dtype(backbone.compute_dtype)
+        cache = [ops.zeros(shape, dtype) for _ in range(2 * config.num_layers)]
         self.step, self.used = start(cache), 0
 
         token_ids, is_real = np.zeros((rows, width), np.int32), np.zeros((rows, slots), bool)
