@@ -1,4 +1,4 @@
-"""Two replicas against one: processes on the loopback address, or TensorFlow's logical devices."""
+"""Two replicas against one: processes on the loopback address, or logical devices in one."""
 
 import json
 import shutil
@@ -19,24 +19,38 @@ from test_resuming import before_batch, press_ctrl_c
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no trained")
 
 
-def launch_variables():
+def free_address():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    if keras.config.backend() == "tensorflow":
-        return [{}]
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def launch_variables(processes):
+    """For each process, what the launcher of any backend would set."""
+    if processes == 1:
+        return [{"JAX_NUM_CPU_DEVICES": 2}]
+    cluster = {"worker": [free_address(), free_address()]}
     return [
         {
-            "KERAS_DISTRIBUTION_JOB_ADDRESSES": f"127.0.0.1:{port}",
+            "KERAS_DISTRIBUTION_JOB_ADDRESSES": cluster["worker"][0],
             "KERAS_DISTRIBUTION_NUM_PROCESSES": "2",
             "KERAS_DISTRIBUTION_PROCESS_ID": str(rank),
             "WORLD_SIZE": "2",
             "RANK": str(rank),
+            "TF_CONFIG": json.dumps(
+                {"cluster": cluster, "task": {"type": "worker", "index": rank}}
+            ),
         }
         for rank in range(2)
     ]
 
 
-def test_two_replicas_reach_the_same_weights_as_one(checkpoint, gpt, tmp_path):
+USUAL = 1 if keras.config.backend() == "tensorflow" else 2
+
+
+@pytest.mark.parametrize("count", [USUAL, pytest.param(3 - USUAL, marks=pytest.mark.large)])
+def test_two_replicas_reach_the_same_weights_as_one(checkpoint, gpt, tmp_path, count):
+    if count == 1 and keras.config.backend() == "torch":
+        pytest.skip("DDP has one process a device")
     source = checkpoint(num_hidden_layers=1)
     options, arguments = replica_jobs.JOBS["pretraining"]
     with pytest.raises(KeyboardInterrupt):
@@ -59,7 +73,7 @@ def test_two_replicas_reach_the_same_weights_as_one(checkpoint, gpt, tmp_path):
     environment = {"PYTHONPATH": Path(__file__).parent, "CUDA_VISIBLE_DEVICES": "-1"}
     processes = [
         tiny.start_python(code, source, gpt, folder, tmp_path / "begun", **variables, **environment)
-        for variables, folder in zip(launch_variables(), folders[1:], strict=False)
+        for variables, folder in zip(launch_variables(count), folders[1:], strict=False)
     ]
     try:
         expected = replica_jobs.run_all(source, gpt, folders[0], tmp_path / "copy")

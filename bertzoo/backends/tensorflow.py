@@ -82,9 +82,9 @@ class Backend(plain.Backend):
         if tf.distribute.has_strategy():
             return
         # Only `measure` and `prepare_to_fit` run eagerly, and they are little work.
-        tf.get_logger().addFilter(lambda record: "Strategy eagerly" not in record.getMessage())
+        tf.get_logger().addFilter(lambda record: " eagerly has " not in record.getMessage())
         if "TF_CONFIG" in os.environ:
-            tf.distribute.experimental_set_strategy(tf.distribute.MultiWorkerMirroredStrategy())
+            tf.distribute.experimental_set_strategy(_ManyWorkers())
             return
         devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
         if len(devices) > 1:
@@ -140,9 +140,7 @@ class Backend(plain.Backend):
     def largest_over_processes(self, number: int) -> int:
         if self.replicas().processes == 1:
             return number
-        strategy = tf.distribute.get_strategy()
-        numbers = strategy.gather(strategy.run(lambda: tf.constant([number], tf.int64)), axis=0)
-        return int(tf.reduce_max(numbers))
+        return int(_largest(tf.constant([number], tf.int64)))
 
     def measure(self, model: keras.Model, *batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         # Only a replica may add to a metric.
@@ -150,6 +148,21 @@ class Backend(plain.Backend):
         results = strategy.run(super().measure, (model, *batch))
         loss, logs = strategy.experimental_local_results(results)[0]
         return loss * self.loss_divisor(), logs
+
+
+class _ManyWorkers(tf.distribute.MultiWorkerMirroredStrategy):
+    """Keras's `fit` asks it to reduce a whole batch, and a scalar along an axis. It cannot."""
+
+    def reduce(self, reduce_op: Any, value: Any, axis: int | None) -> Any:
+        if tf.nest.is_nested(value):  # Keras only looks at its shapes
+            return self.experimental_local_results(value)[0]
+        return super().reduce(reduce_op, value, axis=None)
+
+
+@tf.function(autograph=False)
+def _largest(number: Tensor) -> Tensor:
+    strategy = tf.distribute.get_strategy()
+    return tf.reduce_max(strategy.gather(strategy.run(tf.identity, (number,)), axis=0))
 
 
 def _any_size(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:
