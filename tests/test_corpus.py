@@ -32,6 +32,14 @@ def tokenizer(tmp_path_factory):
         ("a", ("\n \n" + BLOCKS.replace("\n\n", "\n\t\n\n")).encode("utf-8-sig"), {}),
         ("a.TXT", BLOCKS.replace("\n", "\r\n").encode("cp949"), {"encoding": "cp949"}),
         ("a.txt.gz", gzip.compress(BLOCKS.encode()), {}),
+        (
+            "a.txt",
+            pd.DataFrame({"document": DOCUMENTS, "n": 1})
+            .to_csv(sep="\t")
+            .replace(".\nT", ". T")
+            .encode(),
+            {},
+        ),
         ("a.jsonl", RECORDS.encode(), {}),
         ("a.JSONL.GZ", gzip.compress(RECORDS.encode()), {}),
         ("a.parquet", pd.DataFrame({"words": 3, "body": DOCUMENTS}).to_parquet(), {}),

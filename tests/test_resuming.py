@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 
 from bertzoo import presets
+from bertzoo.backends import backend, plain
 from bertzoo.training.run_state import CheckpointFolder
 
 import tiny
@@ -49,7 +50,7 @@ def test_ctrl_c_then_the_same_call_ends_as_if_never_stopped(classifier, tmp_path
 
     whole, expected = run(tmp_path / "whole", seed=5)
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path, before_batch(5, press_ctrl_c), seed=5)
+        run(tmp_path, before_batch(5, press_ctrl_c), seed=np.int64(5))
     assert steps_in(tmp_path) == [5]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     resumed, history = run(tmp_path)
@@ -108,7 +109,11 @@ def test_killed_at_any_moment_the_command_resumes_to_the_same_weights(tmp_path):
     assert not list(tmp_path.glob("broken/checkpoints/.*"))
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(classifier, tmp_path):
+def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(
+    classifier, tmp_path, monkeypatch
+):
+    # As on a GPU, where the losses are read in another thread.
+    monkeypatch.setattr(backend(), "accelerators", lambda: [plain.Accelerator("GPU", True)])
     model, seen = classifier(), []
 
     class Spoil(keras.callbacks.Callback):

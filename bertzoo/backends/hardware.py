@@ -40,7 +40,7 @@ def tokens_per_batch() -> int:
 
 
 def sequences_per_decoding() -> int:
-    """How many texts are written at once. Each has a cache of up to 40 MB."""
+    """How many texts are written at once. GPT-1's cache for each is 20 to 80 MB."""
     return 128 if backend().accelerators() else 32
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from bertzoo.data.corpus import DocumentKind
 from bertzoo.data.reading import Layout
 
 DEFAULT_MODEL = "bert-base-uncased"
@@ -38,6 +39,8 @@ CheckpointEvery = Annotated[
     int | None, Option(min=1, help="Batches between checkpoints. By default, ten minutes' worth.")
 ]
 TensorBoard = Annotated[bool, Option("--tensorboard", help="Log to OUTPUT/tensorboard too.")]
+
+Document = Annotated[DocumentKind, Option(help="In raw text. Blank lines part blocks.")]
 
 # How to read a file. Each is the field of `Layout` that has its parameter's name.
 Text = Annotated[

@@ -10,7 +10,7 @@ import bertzoo
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder
-from bertzoo.data.corpus import Corpus, DocumentKind
+from bertzoo.data.corpus import Corpus
 
 _VALIDATION_BATCHES = 20
 
@@ -53,9 +53,7 @@ def pretrain(
     validation_share: Annotated[
         float, Option(min=0, max=0.5, help="Without that, hold out this share of the documents.")
     ] = 0.01,
-    document: Annotated[
-        DocumentKind, Option(help="In plain text. Blank lines part blocks.")
-    ] = "block",
+    document: shared.Document = "block",
     title: Annotated[
         str | None, Option(help="A regular expression for the line that begins a document.")
     ] = None,

@@ -136,6 +136,7 @@ def evaluate(
     model: shared.Model,
     dtype: shared.Dtype = "float32",
     no_answer: shared.NoAnswer = False,
+    document: shared.Document = "block",
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,
     text: shared.Text = None,
@@ -162,7 +163,7 @@ def evaluate(
     else:
         tuned = load_fine_tuned(model, dtype, no_answer, also=("generation", "pretraining"))
     if tuned.task not in TASKS:
-        corpus = bertzoo.Corpus(file, text=text or None, encoding=encoding)
+        corpus = bertzoo.Corpus(file, document=document, text=text or None, encoding=encoding)
         return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
     kind = tuned.task
     if kind == "embedding":

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 
 from bertzoo.data.columns import Columns
 from bertzoo.data.formats import TABLE_SUFFIXES
-from bertzoo.data.lines import format_suffix, read_lines
+from bertzoo.data.lines import format_suffix, has_tabs, read_lines
 from bertzoo.data.reading import Layout, Reader
 from bertzoo.notices import did_you_mean
 from bertzoo.text.sentences import split_sentences
@@ -77,7 +77,10 @@ class Corpus:
         for path in self.files:
             if not path.stat().st_size:
                 continue
-            if format_suffix(path) in TABLE_SUFFIXES:
+            may_be_table = self.document == "block" and not self.title
+            if format_suffix(path) in TABLE_SUFFIXES or (
+                may_be_table and has_tabs(path, self.encoding)
+            ):
                 yield from self._records(path)
             else:
                 for _, parts in groupby(self._numbered_parts(path), itemgetter(0)):

@@ -4,6 +4,7 @@ import functools
 import gzip
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 
@@ -24,6 +25,12 @@ def read_lines(path: Path, encoding: str | None, longest: int = -1) -> Iterator[
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path.name} is not a whole gzip file: {error}") from None
+
+
+def has_tabs(path: Path, encoding: str | None) -> bool:
+    """Whether most of the first lines have a tab inside, as a table's do and prose's do not."""
+    lines = [line.strip() for line in islice(read_lines(path, encoding, 65536), 100)]
+    return 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
 
 
 def format_suffix(path: Path) -> str:

@@ -1,11 +1,10 @@
 """The texts of a file to embed or search: a table's column, or plain lines."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from bertzoo.data.lines import format_suffix, read_lines
+from bertzoo.data.lines import format_suffix, has_tabs, read_lines
 from bertzoo.data.reading import Layout, Reader
 from bertzoo.notices import warn
 
@@ -20,17 +19,16 @@ def read_texts(path: Path, layout: Layout) -> Iterator[NumberedText]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     has_columns = layout.text or layout.separator or layout.header is not None
-    if format_suffix(path) in (".txt", "") and not has_columns and not _has_tabs(path, layout):
+    if (
+        format_suffix(path) in (".txt", "")
+        and not has_columns
+        and not has_tabs(path, layout.encoding)
+    ):
         return _lines(path, layout.encoding)
     reader = Reader(path, layout, labelled=False)
     if reader.pair:
         raise ValueError(f"{path.name} has pairs: {reader.describe()}. Choose one with --text.")
     return (NumberedText(example.row.number, example.x) for example in reader)
-
-
-def _has_tabs(path: Path, layout: Layout) -> bool:
-    lines = [line.strip() for line in islice(read_lines(path, layout.encoding), 100)]
-    return 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[NumberedText]:

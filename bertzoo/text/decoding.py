@@ -9,6 +9,8 @@ import numpy as np
 from bertzoo.notices import warn
 from bertzoo.text.inputs import check_count
 
+_MOST_BEAMS = 64
+
 IsFinished = Callable[[int, list[int]], bool]  # from a prompt's number and its new tokens
 
 
@@ -33,6 +35,8 @@ class Decoding:
     def __post_init__(self) -> None:
         check_count("max_new_tokens", self.max_new_tokens, least=0)
         check_count("num_beams", self.num_beams)
+        if self.num_beams > _MOST_BEAMS:
+            raise ValueError(f"`num_beams` is {self.num_beams}, and the limit is {_MOST_BEAMS}.")
         if self.top_k is not None:
             check_count("top_k", self.top_k)
         for name, value, is_valid, rule in (

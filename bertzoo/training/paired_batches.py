@@ -43,7 +43,9 @@ class PairedBatches(CorpusBatches):
         noise = np.zeros((shape.rows, NOISE_KINDS * shape.width), "<u4")
         for row, (number, place) in enumerate(places.items()):
             epoch, in_epoch = divmod(number, self.rows_in_epoch)
-            rng = random.Random((self.batching.seed << 96) + (epoch << 64) + in_epoch)
+            rng = random.Random(
+                (int(self.batching.seed) << 96) + (int(epoch) << 64) + int(in_epoch)
+            )
             position = text.span[min(int((place + shift) * spacing), len(text.span) - 1)]
             rows.append(self.pairing.fill_row(text, position, rng))
             noise[row] = np.frombuffer(rng.randbytes(noise[row].nbytes), noise.dtype)

@@ -74,7 +74,9 @@ class CheckpointFolder:
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError
-        metadata = {"format_version": str(FORMAT_VERSION), "run": json.dumps(asdict(state))}
+        # Settings may be NumPy's numbers, and a callback may have logged anything.
+        run = json.dumps(asdict(state), default=lambda it: getattr(it, "tolist", it.__str__)())
+        metadata = {"format_version": str(FORMAT_VERSION), "run": run}
         with replacing_file(self.path / f"step-{state.step:08}.safetensors") as draft:
             try:
                 safetensors.numpy.save_file(arrays, draft, metadata)
