@@ -203,6 +203,9 @@ def test_pretrain_goes_on_from_a_model_whose_result_fine_tunes(run, checkpoint, 
     command = ("pretrain", "text", "--model", checkpoint(num_hidden_layers=1), "--max-length", 32)
     assert "--document line" in run(*command, "--output", "run", fails=True)
     assert "inside the corpus" in run(*command, "--output", "text/run", fails=True)
+    assert "also in --validation" in run(
+        *command, "--output", "run", "--validation", "text/a.txt", fails=True
+    )
     assert "--from-scratch" in run(*command, "--output", "run", "--num-layers", 1, fails=True)
     out, err = run(*command, "--output", "run", "--document", "line", "--epochs", 2, "--json")
     assert "Found 6 documents" in err

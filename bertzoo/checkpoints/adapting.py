@@ -1,11 +1,13 @@
 """Changing a checkpoint's tensors to suit the model that is wanted of it."""
 
+import dataclasses
 import functools
 import re
 from typing import Any
 
 import numpy as np
 
+from bertzoo.backbones import TransformerConfig
 from bertzoo.checkpoints.families import Family
 from bertzoo.checkpoints.tensors import Tensors
 from bertzoo.tasks.labels import Labels
@@ -32,16 +34,16 @@ def first_layers(tensors: Tensors, family: Family, count: int) -> Tensors:
     return {name: read for name, read in tensors.items() if re.match(rf"({kept})(\.|$)", name)}
 
 
-def with_more_tokens(tensors: Tensors, family: Family, vocab_size: int, stddev: float) -> Tensors:
-    """New rows of the embedding table start from fixed random values, like new heads."""
-    name = str(family.backbone["embeddings.tokens"])
-
-    def read() -> np.ndarray:
-        table = tensors[name]()
-        new = np.random.RandomState(0).normal(0, stddev, (vocab_size - len(table), table.shape[1]))
-        return np.concatenate([table, new], dtype=np.float32)
-
-    return tensors | {name: read} if name in tensors else tensors
+def with_tokens(
+    config: TransformerConfig, tensors: Tensors, family: Family, count: int
+) -> tuple[TransformerConfig, Tensors]:
+    """Room for `count` tokens. New rows start from fixed random values, like new heads."""
+    name, more = str(family.backbone["embeddings.tokens"]), max(0, count - config.vocab_size)
+    new = np.random.RandomState(0).normal(0, config.initializer_range, (more, config.hidden_size))
+    grown = {name: read for name, read in tensors.items() if name not in family.tied}
+    if name in tensors:
+        grown[name] = lambda: np.concatenate([tensors[name](), new], dtype=np.float32)
+    return dataclasses.replace(config, vocab_size=config.vocab_size + more), grown
 
 
 def with_head_for(

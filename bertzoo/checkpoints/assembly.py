@@ -65,13 +65,7 @@ def assemble(
 
     if config.causal and cls.frames_text and not tokenizer.closing_length:
         tokenizer = with_task_tokens(tokenizer)
-        config = dataclasses.replace(
-            config, vocab_size=max(config.vocab_size, len(tokenizer.vocabulary))
-        )
-        tensors = adapting.with_more_tokens(
-            tensors, family, config.vocab_size, config.initializer_range
-        )
-        tensors = {name: read for name, read in tensors.items() if name not in family.tied}
+        config, tensors = adapting.with_tokens(config, tensors, family, len(tokenizer.vocabulary))
     pooler = needs_pooler = "pooler" in family.backbone and cls.uses_pooler(options)
     if pooler is None:
         pooler = not weights or f"{family.backbone['pooler']}.weight" in tensors

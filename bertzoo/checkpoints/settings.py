@@ -13,6 +13,7 @@ from bertzoo.tasks import Task
 Settings = dict[str, Any]
 
 _MULTI_LABEL = "multi_label_classification"
+_LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
 _NOT_OPTIONS = ("format_version", "class", "task")
 
 # Keys of any family that are read below, or are bookkeeping that changes no result.
@@ -48,7 +49,7 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
     }
     if "activation" in fields:
         fields["activation"] = family.activations.get(fields["activation"], fields["activation"])
-    for name in ("embedding_dropout", "classifier_dropout"):  # so that they follow `dropout=`
+    for name in _LIKE_DROPOUT:  # so that they follow `dropout=`
         if fields.get(name) == fields.get("dropout"):
             fields[name] = None
     fields.setdefault("intermediate_size", 4 * fields.get("hidden_size", 768))
@@ -113,7 +114,7 @@ def write_settings(model: Task, family: Family) -> Settings:
             "intermediate_size. Save it as a .keras file."
         )
     fields["activation"] = spellings[0]
-    for name in ("embedding_dropout", "classifier_dropout"):
+    for name in _LIKE_DROPOUT:
         fields[name] = fields["dropout"] if fields[name] is None else fields[name]
     has_padding = "pad_token" in model.tokenizer.special_tokens
     settings = {

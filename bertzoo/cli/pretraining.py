@@ -75,20 +75,8 @@ def pretrain(
         raise ValueError("--tokenizer brings its own vocabulary size and letter case.")
     if epochs and steps:
         raise ValueError("Pass either --epochs or --steps, not both.")
-    reading: dict[str, Any] = {"document": document, "title": title, "text": text or None}
-    corpus = Corpus(paths, encoding=encoding, **reading)
-    held_out = Corpus(validation, encoding=encoding, **reading) if validation else None
-    if any(
-        folder.match(str(path.resolve()))
-        for path in corpus.paths
-        for folder in (output.resolve(), *output.resolve().parents)
-    ):
-        raise ValueError(f"{output} is inside the corpus, and would be read as text next time.")
-    unseen = {file.resolve() for file in held_out.files} if held_out else set()
-    if len(seen := [file for file in corpus.files if file.resolve() not in unseen]) < len(
-        corpus.files
-    ):
-        corpus = Corpus(seen, encoding=encoding, **reading)
+    reading = {"document": document, "title": title, "text": text or None, "encoding": encoding}
+    corpus, held_out = _corpora(paths, validation, output, reading)
     run = RunFolder(output, seed, tensorboard)
 
     options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
@@ -134,6 +122,23 @@ def pretrain(
     run.say(f"Saved the model in {output}")
     if run.is_first_process:
         print_metrics({name: values[-1] for name, values in history.history.items()}, json)
+
+
+def _corpora(
+    paths: list[Path], validation: list[Path] | None, output: Path, reading: dict[str, Any]
+) -> tuple[Corpus, Corpus | None]:
+    """The text to train on, without the files to validate on, and those."""
+    corpus, folders = Corpus(paths, **reading), (output.resolve(), *output.resolve().parents)
+    if any(folder.match(str(path.resolve())) for path in corpus.paths for folder in folders):
+        raise ValueError(f"{output} is inside the corpus, and would be read as text next time.")
+    if not validation:
+        return corpus, None
+    held_out, files = Corpus(validation, **reading), corpus.files
+    unseen = {file.resolve() for file in held_out.files}
+    rest = [file for file in files if file.resolve() not in unseen]
+    if not rest:
+        raise ValueError("Every file of the corpus is also in --validation.")
+    return corpus if rest == files else Corpus(rest, **reading), held_out
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -80,11 +80,8 @@ class Siamese(Supervised):
 
     @property
     def labels(self) -> list[Label] | None:
-        return (
-            list(self._labels.values)
-            if "classifier" in self.heads and self.classifier.built
-            else None
-        )
+        are_known = self.objective == "nli" and self.classifier.built
+        return list(self._labels.values) if are_known else None
 
     @property
     def main_score(self) -> str:
@@ -125,9 +122,9 @@ class Siamese(Supervised):
     def _default_loss(self) -> keras.Loss:
         if self.objective == "triplet":
             return _TripletLoss(self.margin)
-        return (
-            keras.losses.MeanSquaredError() if self.objective == "sts" else super()._default_loss()
-        )
+        if self.objective == "sts":
+            return keras.losses.MeanSquaredError()
+        return super()._default_loss()
 
     def _default_metrics(self) -> list[keras.Metric]:
         if self.objective == "triplet":
@@ -183,17 +180,11 @@ class Siamese(Supervised):
 
     def _as_cosines(self, values: np.ndarray) -> np.ndarray:
         low, high = self.score_range or self._fitted_range or _usual_range(values)
-        cosines = (values - low) / (high - low)
-        if not len(
-            outside := np.flatnonzero(
-                (cosines < (0 if self.score_range else -1)) | (cosines > 1 + 1e-6)
-            )
-        ):
-            return cosines
-        if self.score_range:
-            at = outside[0]
+        if self.score_range and (outside := (values < low) | (values > high)).any():
+            at = outside.argmax()
             raise ValueError(f"y at position {at} is {values[at]}, outside {low} to {high}.")
-        low, high = _usual_range(values)
+        if values.max() > high:  # not on the scale of the last `fit`
+            low, high = _usual_range(values)
         return (values - low) / (high - low)
 
     def _texts(self, x: Any) -> tuple[Sequences, np.ndarray]:

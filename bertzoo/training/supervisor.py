@@ -72,6 +72,7 @@ class Supervisor(keras.callbacks.Callback):
         if self.state.ended_as != self.last:
             self.state.ended_as, self.saved_step = self.last, -1
             self._act(save=True, keep=1)
+            backend().largest_over_processes(0)  # the others wait for the save
 
     def _is_due(self, seconds: float) -> bool:
         if self.every:
