@@ -143,6 +143,7 @@ def test_sampling_follows_the_probabilities(settings, expected):
             " said, \"i don't know.\" (it's $5!)",
         ),
         ('"Go', 'on , " he said . \n " don \' t . "', ' on," he said.\n"don\'t."'),
+        ("so", 'it is . " \n', ' it is."\n'),
         ("the ", "boys ' room is ' big ' .", "boys' room is 'big'."),
     ],
 )

@@ -10,9 +10,15 @@ import tensorflow as tf
 
 from bertzoo.backends import Tensor, plain
 
+# For so few, as in generation, a CPU takes longer to round the weights than to multiply them.
+_FEW_ROWS = 32
+
 
 class Backend(plain.Backend):
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        rows = x.shape[:-1].num_elements()
+        if x.dtype != tf.float32 and rows and rows <= _FEW_ROWS and not self.accelerators():
+            return tf.cast(self.project(tf.cast(x, tf.float32), kernel, bias), x.dtype)
         # One large product; tf.matmul would broadcast the kernel over the rows.
         return tf.tensordot(x, tf.cast(kernel, x.dtype), 1) + tf.cast(bias, x.dtype)
 

@@ -21,7 +21,8 @@ def spaced(before: str, words: Sequence[str]) -> list[str]:
         elif word == "'" and previous[3:].endswith("s") and not is_open[word]:  # the boys' room
             joins = True
         elif word in is_open:
-            joins, opens_next = is_open[word], not is_open[word]
+            joins = is_open[word] or following == "\n"
+            opens_next = not joins
             is_open[word] = opens_next
         elif word == "\n":
             is_open = dict.fromkeys(is_open, False)
