@@ -37,7 +37,13 @@ FORMS = {
 Y = [0, 1, 1, 0, 1]
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param(form, marks=[pytest.mark.once] * (form in ("entailment", "choice")))
+        for form in FORMS
+    ],
+)
 def test_loss_and_gradients_are_the_papers(gpt, tmp_path, form):
     import torch
     from torch.nn.functional import cross_entropy
@@ -125,3 +131,9 @@ def test_the_other_tasks_run_and_an_encoder_is_no_decoder(gpt, checkpoint):
         presets.load(checkpoint(), "generation")
     with pytest.raises(ValueError, match="needs a decoder"):
         presets.load(checkpoint(), "regression", lm_weight=0.5)
+
+
+def test_changing_the_preset_is_all_it_takes(gpt):
+    model = presets.load(gpt, "classification", dtype="mixed_bfloat16", num_layers=1)
+    model.fit(["cat", "a dog"], ["x", "y"], epochs=30, learning_rate=1e-2, verbose=0)
+    assert [each.label for each in model.classify(["cat", "a dog"])] == ["x", "y"]

@@ -23,7 +23,7 @@ def folder(checkpoint):
         ("nli", PAIRS, LABELS, "max"),
         ("sts", PAIRS, SCORES, "mean"),
         ("contrastive", TRIPLES, None, "cls"),
-        ("triplet", TRIPLES, None, "mean"),
+        pytest.param("triplet", TRIPLES, None, "mean", marks=pytest.mark.once),
     ],
 )
 def test_loss_and_gradients_equal_sentence_transformers(folder, objective, x, y, pooling):

@@ -52,5 +52,6 @@ def test_a_notebook_runs(name, backend, checkpoint, gpt, tmp_path, monkeypatch):
     code = re.sub('"(bert-base-uncased|all-MiniLM-L6-v2)"', lambda _: model, code)
     code = code.replace('"openai-gpt"', repr(str(gpt)))
     code = re.sub(r"STEPS = \d+", "STEPS = 10", code)
+    code += "\nimport keras; print('Ran on', keras.config.backend())"
     result = tiny.run_python(code.replace('] = "jax"', f'] = "{backend}"'), MPLBACKEND="Agg")
-    assert f"examples: {backend} on" in result.stderr
+    assert result.stdout.endswith(f"Ran on {backend}\n")

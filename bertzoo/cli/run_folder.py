@@ -1,5 +1,6 @@
 """The `--output` of a training command: the model, `checkpoints/`, `log.csv` and `tensorboard/`."""
 
+import random
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,15 @@ class RunFolder:
     """Making one starts the framework, on every device and process."""
 
     def __init__(self, path: Path, seed: int, tensorboard: bool) -> None:
-        import keras
 
         from bertzoo.backends import backend
         from bertzoo.checkpoints.checkpoint import check_can_save_to
 
         bertzoo.distribute()
         check_can_save_to(path)
-        keras.utils.set_random_seed(seed)
+        random.seed(
+            seed
+        )  # which seeds Keras's initialisers; its own call would import every framework
         self.path, self.checkpoints, self.tensorboard = path, path / "checkpoints", tensorboard
         self.is_first_process = not backend().replicas().process
 

@@ -42,9 +42,11 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
     )
     segments = math.prod(ops.shape(slots)) + 1
     count = ops.segment_sum(ops.ones_like(tokens[:, :1], "float32"), numbers, segments)[1:]
-    if mode == "last":
+    if mode == "last":  # clipped for empty slots, and for the made-up batch that Keras builds on
         lengths = skip + ops.cast(ops.reshape(count, ops.shape(slots)), "int32")
-        return backend().take_rows(tokens, ops.maximum(slots + lengths - 1, 0))
+        return backend().take_rows(
+            tokens, ops.clip(slots + lengths - 1, 0, ops.shape(tokens)[0] - 1)
+        )
     if mode == "max":
         pooled = ops.where(count > 0, ops.segment_max(tokens, numbers, segments)[1:], 0)
     else:
