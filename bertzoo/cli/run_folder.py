@@ -23,9 +23,8 @@ class RunFolder:
 
         bertzoo.distribute()
         check_can_save_to(path)
-        random.seed(
-            seed
-        )  # which seeds Keras's initialisers; its own call would import every framework
+        # It seeds Keras's initialisers. Keras's own call would import every framework.
+        random.seed(seed)
         self.path, self.checkpoints, self.tensorboard = path, path / "checkpoints", tensorboard
         self.is_first_process = not backend().replicas().process
 

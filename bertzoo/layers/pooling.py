@@ -42,7 +42,8 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
     )
     segments = math.prod(ops.shape(slots)) + 1
     count = ops.segment_sum(ops.ones_like(tokens[:, :1], "float32"), numbers, segments)[1:]
-    if mode == "last":  # clipped for empty slots, and for the made-up batch that Keras builds on
+    if mode == "last":
+        # Clipped for empty slots, and for the made-up batch that Keras builds on.
         lengths = skip + ops.cast(ops.reshape(count, ops.shape(slots)), "int32")
         return backend().take_rows(
             tokens, ops.clip(slots + lengths - 1, 0, ops.shape(tokens)[0] - 1)
