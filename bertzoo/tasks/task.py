@@ -25,7 +25,9 @@ class Task(AtomicallySaved):
     how_to_train: ClassVar[str]  # for a task without `fit`
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
-        super().__init__(dtype=backbone.dtype_policy, name=self.task.replace("-", "_"))
+        # Without autocast, the loss weights among a batch's inputs stay in float32.
+        name = self.task.replace("-", "_")
+        super().__init__(dtype=backbone.dtype_policy, name=name, autocast=False)
         config = backbone.config
         if len(tokenizer.vocabulary) > config.vocab_size:
             raise ValueError(
