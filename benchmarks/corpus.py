@@ -40,7 +40,7 @@ def measure(folder: Path, stage: str) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     masker = Masker(tokenizer, 0.15, whole_word=False)
-    batches = PairedBatches(documents, tokenizer, masker, True, Batching(32))
+    batches = PairedBatches(documents, tokenizer, masker, "next", Batching(32))
     started = time.perf_counter()
     tokens = sum((batches.share(step, 0)[0]["sequence_ids"] > 0).sum() for step in range(3000))
     print(round(tokens / (time.perf_counter() - started)))

@@ -9,12 +9,30 @@ from bertzoo.data.reading import read
 
 if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks
+    from bertzoo.checkpoints.keras_nlp import to_keras_nlp
+    from bertzoo.checkpoints.onnx import export_onnx
     from bertzoo.tasks import Siamese
     from bertzoo.training.replicas import distribute
 
 __version__ = "0.1.0"
-__all__ = ["Corpus", "Siamese", "backbones", "distribute", "layers", "presets", "read", "tasks"]
-_HOMES = {"Siamese": "bertzoo.tasks", "distribute": "bertzoo.training.replicas"}
+__all__ = [
+    "Corpus",
+    "Siamese",
+    "backbones",
+    "distribute",
+    "export_onnx",
+    "layers",
+    "presets",
+    "read",
+    "tasks",
+    "to_keras_nlp",
+]
+_HOMES = {
+    "Siamese": "bertzoo.tasks",
+    "distribute": "bertzoo.training.replicas",
+    "export_onnx": "bertzoo.checkpoints.onnx",
+    "to_keras_nlp": "bertzoo.checkpoints.keras_nlp",
+}
 
 startup.watch_for_keras()
 

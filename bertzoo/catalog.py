@@ -16,7 +16,7 @@ class Preset(NamedTuple):
     family: str
     task: str
     architecture: dict[str, Any]
-    parameters: int  # of the backbone, with its pooler
+    parameters: int  # of the backbone, with its pooler if the family has one
     source: str
     license: str
     revision: str | None = None

@@ -11,6 +11,7 @@ from bertzoo.notices import warn
 from bertzoo.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from bertzoo.checkpoints.checkpoint import Checkpoint
     from bertzoo.tasks import Task
 
 __all__ = ["info", "load", "names", "save", "tokenizer"]
@@ -19,7 +20,7 @@ Source = str | os.PathLike[str]
 
 
 def load(
-    source: Source,
+    source: Any,
     task: str | None = None,
     *,
     dtype: Any = None,
@@ -27,7 +28,7 @@ def load(
     revision: str | None = None,
     **options: Any,
 ) -> Any:
-    """A model, from a preset name, a Hugging Face id, a folder or a `.keras` file.
+    """A model, from a preset name, a Hugging Face id, a folder, a `.keras` file or keras-nlp.
 
     Args:
         task: By default, whatever the checkpoint was trained for, with its head and labels.
@@ -35,7 +36,7 @@ def load(
             this hardware. By default, Keras's global policy.
         weights: False gives fresh weights, and lets options such as `num_layers` set the size.
         revision: A branch, tag or commit on the hub.
-        options: `max_length`, `tokenizer`, `dropout`, and the task's own, such as `labels`.
+        options: `max_length`, `tokenizer`, `add_tokens`, `dropout`, and the task's own.
     """
     from bertzoo.backends.hardware import choose_policy
     from bertzoo.checkpoints.assembly import assemble
@@ -49,19 +50,29 @@ def load(
             return model
         checkpoint = Checkpoint.from_model(model.product(), os.fspath(source))
     else:
-        checkpoint = Checkpoint.from_files(Files(source, revision), weights)
-    given, max_length = options.pop("tokenizer", None), options.pop("max_length", None)
+        checkpoint = _checkpoint(source, revision, weights)
+    if (generator := options.pop("generator", None)) is not None:
+        checkpoint, options["generator_sizes"] = checkpoint.with_generator(_checkpoint(generator))
+    given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)
-    return assemble(checkpoint, task, policy, weights, own_tokenizer, max_length, options)
+    max_length, add_tokens = options.pop("max_length", None), options.pop("add_tokens", None)
+    return assemble(
+        checkpoint, task, policy, weights, options, own_tokenizer, max_length, add_tokens
+    )
 
 
-def tokenizer(source: Source) -> Tokenizer:
-    """The tokenizer of anything that `load` takes, or of a vocab.txt. Downloads no weights."""
+def tokenizer(source: Any) -> Tokenizer:
+    """That of anything that `load` takes, of a vocab.txt, or keras-nlp's. Downloads no weights."""
+    if not isinstance(source, str | os.PathLike):
+        from bertzoo.checkpoints import keras_nlp
+
+        return keras_nlp.read_tokenizer(getattr(source, "preprocessor", source))
     if _is_keras_file(source):
         return load(source).tokenizer
     if Path(source).suffix == ".txt":
         return read_vocabulary(Path(source).expanduser())
-    return read_tokenizer(Files(source))
+    files = Files(source)
+    return _checkpoint(source).tokenizer() if files.keras_nlp_preset() else read_tokenizer(files)
 
 
 def save(model: "Task", folder: Source) -> None:
@@ -84,5 +95,17 @@ def save(model: "Task", folder: Source) -> None:
         write_folder(model.product(), Path(folder).expanduser())
 
 
-def _is_keras_file(source: Source) -> bool:
-    return os.fspath(source).endswith(".keras")
+def _checkpoint(source: Any, revision: str | None = None, weights: bool = True) -> "Checkpoint":
+    from bertzoo.checkpoints import keras_nlp
+    from bertzoo.checkpoints.checkpoint import Checkpoint
+
+    if not isinstance(source, str | os.PathLike):
+        return keras_nlp.read_model(source)
+    files = Files(source, revision)
+    if preset := files.keras_nlp_preset():
+        return keras_nlp.read_preset(*preset)
+    return Checkpoint.from_files(files, weights)
+
+
+def _is_keras_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".keras")

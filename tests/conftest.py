@@ -13,11 +13,15 @@ import tiny
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--large", action="store_true", help="also compare BERT-large and every embedder (2.5 GB)"
+        "--large",
+        action="store_true",
+        help="also every family with every task, and every preset (6 GB)",
     )
 
 
 def pytest_collection_modifyitems(config, items):
+    if "keras_nlp" not in config.getoption("-m"):
+        items[:] = [item for item in items if not item.get_closest_marker("keras_nlp")]
     if not config.getoption("--large"):
         items[:] = [item for item in items if not item.get_closest_marker("large")]
 

@@ -178,8 +178,9 @@ def test_a_manifest_counts_its_parameters(name):
     sizes = FAMILIES[preset.family].defaults | preset.architecture
     config = bertzoo.backbones.TransformerConfig(**sizes | {"vocab_size": 2, "num_layers": 1})
     backbone = bertzoo.backbones.Transformer(config, blank=True)
-    more_words = (sizes["vocab_size"] - 2) * sizes["hidden_size"]
+    more_words = (sizes["vocab_size"] - 2) * config.embedding_width
     more_blocks = (sizes["num_layers"] - 1) * backbone.blocks[0].count_params()
+    more_blocks *= not config.shared_block
     assert backbone.count_params() + more_words + more_blocks == preset.parameters
     paper = {"bert-base-uncased": 109_482_240, "bert-large-uncased": 335_141_888}
     assert preset.parameters == paper.get(name, preset.parameters)

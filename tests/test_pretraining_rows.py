@@ -38,7 +38,13 @@ def make():
             [Sentences(Sequences(IDS, IDS, LENGTHS), numbers)], tokenizer
         )
         masker = Masker(tokenizer, rate, whole_word)
-        return PairedBatches(documents, tokenizer, masker, nsp, Batching(size, **batching))
+        return PairedBatches(
+            documents,
+            tokenizer,
+            masker,
+            {True: "next", False: None}.get(nsp, nsp),
+            Batching(size, **batching),
+        )
 
     return batches
 

@@ -84,7 +84,7 @@ def test_a_published_tagger():
     theirs = pipeline("ner", "dslim/bert-base-NER", aggregation_strategy="first", device="cpu")(
         text
     )
-    ours = presets.load("dslim/bert-base-NER").tag(text)
+    ours = presets.load("bert-base-NER").tag(text)
     assert len(ours) == 4
     assert [each[:4] for each in ours] == [
         (each["entity_group"], each["word"], each["start"], each["end"]) for each in theirs
@@ -144,6 +144,47 @@ def test_embedders_match_sentence_transformers(name):
         assert_close(presets.load(name).encode(texts), expected)
     rounded = presets.load(name, dtype="mixed_bfloat16")
     assert rounded.similarity(texts[:3], expected[:3]).diagonal().min() > 0.999
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("albert-base-v2", marks=pytest.mark.once),
+        pytest.param("roberta-base", marks=pytest.mark.once),
+        pytest.param("distilbert-base-uncased", marks=pytest.mark.large),
+        pytest.param("xlm-roberta-base", marks=pytest.mark.large),
+    ],
+)
+def test_other_families_match_transformers(name):
+    import transformers
+
+    model, info = presets.load(name), presets.info(name)
+    theirs = transformers.pipeline("fill-mask", info.source, revision=info.revision, device="cpu")
+    mask = theirs.tokenizer.mask_token
+    for text in (SOCCER, "서울은  맑다 🙂\n[MASK] café", ("Who's there?", " It is [MASK] .")):
+        parts = [each.replace("[MASK]", mask) for each in np.ravel(text).tolist()]
+        inputs = theirs.tokenizer(*parts, return_tensors="pt")
+        padded = model.tokenizer.pad([text])
+        assert padded["token_ids"].tolist() == inputs.input_ids.tolist()
+        if model.backbone.config.num_segments > 1:
+            inputs["token_type_ids"] = tiny.their_inputs(padded)["token_type_ids"]
+        assert_close(model(padded)["mlm_logits"], theirs.model(**inputs).logits, 1e-3)
+    assert [each[1:] for each in model.fill_mask(SOCCER)] == [
+        (each["token_str"].strip(), pytest.approx(each["score"], abs=1e-4))
+        for each in theirs(SOCCER.replace("[MASK]", mask))
+    ]
+
+
+@pytest.mark.large
+def test_the_sentiment_and_answering_presets():
+    name = "distilbert-base-uncased-finetuned-sst-2-english"
+    model, texts = presets.load(name), ["A joy from start to finish.", "Two dull hours."]
+    assert [each.label for each in model.classify(texts)] == ["POSITIVE", "NEGATIVE"]
+    oracle = tiny.oracle(presets.info(name).source, "AutoModelForSequenceClassification")
+    padded = model.tokenizer.pad(texts)
+    assert_close(model(padded), oracle(**tiny.their_inputs(padded)).logits)
+    model = presets.load("distilbert-base-cased-distilled-squad")
+    assert model.answer("Where is it?", "The tower stands in Paris.")[0].text == "Paris"
 
 
 def test_gpt_matches_transformers():

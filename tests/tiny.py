@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import string
 import subprocess
 import sys
@@ -31,6 +32,15 @@ VOCABULARY = [
     *KOREAN,
 ]
 BACKENDS = ("jax", "torch", "tensorflow")
+_ROBERTA = {"max_position_embeddings": 130, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+_FAMILY_SETTINGS = {
+    "Roberta": _ROBERTA,
+    "XLMRoberta": _ROBERTA,
+    "Albert": {"embedding_size": 16, "classifier_dropout_prob": 0.0},
+    "Electra": {"embedding_size": 16},
+    "DistilBert": {"hidden_dim": 48, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0}
+    | dict.fromkeys(("intermediate_size", "hidden_dropout_prob", "attention_probs_dropout_prob")),
+}
 
 
 def texts(count, longest=20, seed=0):
@@ -52,11 +62,15 @@ def write_vocabulary(folder):
 
 
 def write_checkpoint(folder, architecture, **settings):
+    """A tiny random transformers model of any encoder family, with its kind of tokenizer."""
     import torch
     import transformers
 
+    family = re.match("(.+?)(For|Model)", architecture)[1]
+    tokenizer = _tokenizer(family)
+    tokenizer.save_pretrained(folder)
     defaults = {
-        "vocab_size": len(VOCABULARY),
+        "vocab_size": len(tokenizer),
         "hidden_size": 32,
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
@@ -64,13 +78,35 @@ def write_checkpoint(folder, architecture, **settings):
         "max_position_embeddings": 128,
         "hidden_dropout_prob": 0.0,
         "attention_probs_dropout_prob": 0.0,
-    }
+    } | _FAMILY_SETTINGS.get(family, {})
+    given = {name: value for name, value in (defaults | settings).items() if value is not None}
     torch.manual_seed(0)
-    model = getattr(transformers, architecture)(transformers.BertConfig(**defaults | settings))
+    model = getattr(transformers, architecture)(getattr(transformers, f"{family}Config")(**given))
     _randomise(model).save_pretrained(folder)
-    ids = {token: index for index, token in enumerate(VOCABULARY)}
-    transformers.BertTokenizer(ids, do_lower_case=False).save_pretrained(folder)
     return folder
+
+
+def _tokenizer(family):
+    import tokenizers
+    import transformers
+
+    if family == "Roberta":
+        engine = tokenizers.ByteLevelBPETokenizer()
+        special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        engine.train_from_iterator(documents(40), 330, special_tokens=special, show_progress=False)
+        model = json.loads(engine.to_str())["model"]
+        mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
+        merges = list(map(tuple, model["merges"]))
+        return transformers.RobertaTokenizer(model["vocab"], merges, mask_token=mask)
+    pieces = ["▁", *".,?수가철", *string.ascii_letters, *(f"▁{word}" for word in [*WORDS, "철"])]
+    if family == "XLMRoberta":
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]
+        return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in dict.fromkeys(pieces)])
+    if family == "Albert":
+        pieces = ["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", *pieces]
+        return transformers.AlbertTokenizer([(piece, -1.0) for piece in dict.fromkeys(pieces)])
+    ids = {token: index for index, token in enumerate(VOCABULARY)}
+    return transformers.BertTokenizer(ids, do_lower_case=False)
 
 
 def write_gpt(folder):

@@ -17,8 +17,11 @@ class TransformerConfig:
     hidden_size: int = 768
     num_heads: int = 12
     intermediate_size: int = 3072
+    embedding_size: int | None = None  # None: the same as `hidden_size`
     max_positions: int = 512
+    first_position: int = 0  # RoBERTa's table of positions begins with unused rows
     num_segments: int = 2
+    shared_block: bool = False  # whether all layers are one block, as in ALBERT
     causal: bool = False  # whether a token sees only those before it
     embedding_norm: bool = True
     activation: str = "gelu"
@@ -29,6 +32,18 @@ class TransformerConfig:
     norm_epsilon: float = 1e-12
     initializer_range: float = 0.02
     pooler: bool = True
+    pooler_activation: str = "tanh"
+    token_head_activation: str | None = None  # None: the same as `activation`
+    sentence_task: str | None = "next"  # what pretraining asks of a pair: "next", "order" or None
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    @property
+    def widens_embeddings(self) -> bool:
+        """ALBERT projects them even if they are wide enough."""
+        return self.embedding_width != self.hidden_size or self.shared_block
 
     @property
     def head_dropout(self) -> float:
@@ -36,8 +51,9 @@ class TransformerConfig:
 
     def __post_init__(self) -> None:
         for name, kind in self.__annotations__.items():
-            if kind is int:
-                check_count(name, getattr(self, name), least=int(name != "num_segments"))
+            if kind is int or (name == "embedding_size" and self.embedding_size is not None):
+                least = int(name not in ("num_segments", "first_position"))
+                check_count(name, getattr(self, name), least)
         if self.hidden_size % self.num_heads:
             raise ValueError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_heads "

@@ -11,6 +11,7 @@ from bertzoo.backbones.config import TransformerConfig
 from bertzoo.backbones.recompute import recomputed
 from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor, backend
+from bertzoo.layers.embeddings import columns
 from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.text.sequences import PADDED_KEYS
 
@@ -23,20 +24,25 @@ class Transformer(AtomicallySaved):
 
     It takes a dict of `token_ids` and, if wanted, `segment_ids` and `padding_mask`, each (B, L),
     or the packed arrays of `bertzoo.text.packing`. `blank` leaves the weights for a checkpoint.
+    `embeddings` are another model's, to be shared.
     """
 
-    def __init__(self, config: TransformerConfig, blank: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: TransformerConfig,
+        blank: bool = False,
+        embeddings: layers.Embeddings | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.config = config
         self.recompute = False
-        shared = {
-            "hidden_size": config.hidden_size,
-            "stddev": 0.0 if blank else config.initializer_range,
-            "dtype": self.dtype_policy,
-        }
-        self.embeddings = layers.Embeddings(
+        shared = {"stddev": 0.0 if blank else config.initializer_range, "dtype": self.dtype_policy}
+        self.embeddings = embeddings or layers.Embeddings(
             vocab_size=config.vocab_size,
+            hidden_size=config.embedding_width,
             max_positions=config.max_positions,
+            first_position=config.first_position,
             num_segments=config.num_segments,
             dropout=config.dropout
             if config.embedding_dropout is None
@@ -45,8 +51,11 @@ class Transformer(AtomicallySaved):
             name="embeddings",
             **shared,
         )
+        if config.widens_embeddings:
+            self.widening = layers.Projection(config.hidden_size, name="widening", **shared)
         self.blocks = [
             layers.EncoderBlock(
+                hidden_size=config.hidden_size,
                 num_heads=config.num_heads,
                 intermediate_size=config.intermediate_size,
                 activation=config.activation,
@@ -56,16 +65,21 @@ class Transformer(AtomicallySaved):
                 name=f"block_{index}",
                 **shared,
             )
-            for index in range(config.num_layers)
+            for index in range(1 if config.shared_block else config.num_layers)
         ]
         if config.pooler:
-            self.pooler = layers.Pooler(config.hidden_size, dtype=self.dtype_policy, name="pooler")
+            self.pooler = layers.Pooler(
+                config.hidden_size, config.pooler_activation, dtype=self.dtype_policy, name="pooler"
+            )
         self.build()
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
-        self.embeddings.build((None, None))
+        if not self.embeddings.built:
+            self.embeddings.build((None, None))
+        if self.config.widens_embeddings:
+            self.widening.build((None, None, self.config.embedding_width))
         for block in self.blocks:
             block.build((None, None, self.config.hidden_size))
         if self.config.pooler:
@@ -93,8 +107,10 @@ class Transformer(AtomicallySaved):
             inputs.get("position_ids"),
             training=training,
         )
+        x = self.widening(x) if self.config.widens_embeddings else x
         states, maps = [x], []
-        for index, block in enumerate(self.blocks):
+        for index in range(self.config.num_layers):
+            block = self.blocks[index % len(self.blocks)]
             if attention_maps:
                 maps.append(block.attention.maps(x, mask))
             if training and self.recompute:
@@ -134,8 +150,13 @@ class Transformer(AtomicallySaved):
             outputs["hidden_states"] = [vectors(rows, length) for _ in range(config.num_layers + 1)]
         if attention_maps:
             shape = (rows, config.num_heads, length, length)
-            outputs["attention_maps"] = [keras.KerasTensor(shape) for _ in self.blocks]
+            outputs["attention_maps"] = [keras.KerasTensor(shape) for _ in range(config.num_layers)]
         return outputs
+
+    @property
+    def input(self) -> dict[str, keras.KerasTensor]:
+        """New inputs for padded arrays. keras-nlp's tasks build on these."""
+        return {name: keras.Input((None,), dtype="int32", name=name) for name in PADDED_KEYS}
 
     @property
     def trained(self) -> bool:
@@ -178,7 +199,7 @@ def _attention_mask(inputs: dict[str, Tensor], causal: bool) -> Tensor:
     own_text = _own_text(inputs)
     if not causal:
         return own_text
-    keys = ops.arange(ops.shape(inputs["token_ids"])[1])[None, None, None, :]
+    keys = columns(inputs["token_ids"])[None, None]
     queries = ops.swapaxes(keys, 2, 3)
     earlier = keys < queries if own_text is None else ops.logical_and(keys < queries, own_text)
     return ops.logical_or(earlier, ops.equal(keys, queries))

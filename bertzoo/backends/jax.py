@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from bertzoo.backends import Tensor, plain
+from bertzoo.text.sequences import PADDED_KEYS
 
 
 class Backend(plain.Backend):
@@ -72,6 +74,24 @@ class Backend(plain.Backend):
             return step
 
         return start
+
+    def write_onnx(self, model: keras.Model, axes: Sequence[Any], output: str, path: Path) -> None:
+        import jax2onnx
+
+        def call(*arrays: Tensor) -> dict[str, Tensor]:
+            outputs = model(dict(zip(PADDED_KEYS, arrays, strict=True)))
+            return outputs if isinstance(outputs, dict) else {output: outputs}
+
+        sample = jax.ShapeDtypeStruct((2,) * len(axes), np.int32)
+        names = sorted(jax.eval_shape(call, sample, sample, sample))
+        jax2onnx.to_onnx(
+            call,
+            [jax.ShapeDtypeStruct(axes, np.int32)] * len(PADDED_KEYS),
+            input_names=list(PADDED_KEYS),
+            output_names=names,
+            return_mode="file",
+            output_path=str(path),
+        )
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         return [

@@ -6,6 +6,7 @@ Axes: B rows, Q and K query and key positions, N heads, D width of a head.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
@@ -133,6 +134,10 @@ class Backend:
             return step
 
         return start
+
+    def write_onnx(self, model: keras.Model, axes: Sequence[Any], output: str, path: Path) -> None:
+        """The model's call on padded arrays with these free axes. Only JAX has this."""
+        raise NotImplementedError
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         """One of Keras's optimizers, which clips by global norm."""

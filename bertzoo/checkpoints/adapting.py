@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from bertzoo.backbones import TransformerConfig
-from bertzoo.checkpoints.families import Family
+from bertzoo.checkpoints.families.family import GENERATOR, Family
 from bertzoo.checkpoints.tensors import Tensors
 from bertzoo.tasks.labels import Labels
+from bertzoo.text.tokenizer import Tokenizer
 
 # A head trained under one value of these is no use under another.
 _HEAD_OPTIONS = ("multi_label", "layer_mix")
@@ -35,15 +36,42 @@ def first_layers(tensors: Tensors, family: Family, count: int) -> Tensors:
 
 
 def with_tokens(
-    config: TransformerConfig, tensors: Tensors, family: Family, count: int
+    config: TransformerConfig, tensors: Tensors, family: Family, old: Tokenizer, new: Tokenizer
 ) -> tuple[TransformerConfig, Tensors]:
-    """Room for `count` tokens. New rows start from fixed random values, like new heads."""
-    name, more = str(family.backbone["embeddings.tokens"]), max(0, count - config.vocab_size)
-    new = np.random.RandomState(0).normal(0, config.initializer_range, (more, config.hidden_size))
-    grown = {name: read for name, read in tensors.items() if name not in family.tied}
-    if name in tensors:
-        grown[name] = lambda: np.concatenate([tensors[name](), new], dtype=np.float32)
-    return dataclasses.replace(config, vocab_size=config.vocab_size + more), grown
+    """Rows for the tokens that `new` adds.
+
+    A word starts as the mean of the pieces that spelt it, and a special token from fixed random
+    values, like a new head.
+    """
+    first, size = len(old.vocabulary), max(config.vocab_size, len(new.vocabulary))
+    spellings = old.word_pieces(new.vocabulary[first:])
+
+    def grown(name: str) -> np.ndarray:
+        stored = tensors[name]()
+        table = np.zeros((size, *stored.shape[1:]), np.float32)
+        table[: len(stored)], noise = stored, np.random.RandomState(0)
+        for token_id, pieces in enumerate(spellings.split(spellings.token_ids), first):
+            if new.is_special[token_id] or old.is_special[pieces].all():  # or only [UNK]
+                table[token_id] = noise.normal(0, config.initializer_range, stored.shape[1:])
+            else:
+                table[token_id] = table[pieces].mean(axis=0)
+        return table
+
+    by_token = (family.backbone["embeddings.tokens"], family.heads.get("masked_token_head.bias"))
+    return dataclasses.replace(config, vocab_size=size), {
+        name: functools.partial(grown, name) if name in by_token else read
+        for name, read in tensors.items()
+        if name not in family.tied
+    }
+
+
+def generator_tensors(published: Tensors) -> Tensors:
+    """Those of an ELECTRA generator, as we store them beside the embeddings that it shares."""
+    return {
+        name if name.startswith("generator_") else GENERATOR + name: read
+        for name, read in published.items()
+        if not name.startswith(("embeddings.", "generator_lm_head.weight"))
+    }
 
 
 def with_head_for(

@@ -11,9 +11,19 @@ from bertzoo.checkpoints.weights import fill_weights
 from bertzoo.notices import did_you_mean, warn
 from bertzoo.tasks import TASKS, Task
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.vocabularies import with_task_tokens
+from bertzoo.text.vocabularies import with_task_tokens, with_words
 
-_FAMILY_TRAITS = ("family", "causal", "embedding_norm", "pooler")
+_FAMILY_TRAITS = (
+    "family",
+    "causal",
+    "embedding_norm",
+    "first_position",
+    "shared_block",
+    "pooler",
+    "pooler_activation",
+    "token_head_activation",
+    "sentence_task",
+)
 _FIELDS = [
     each.name for each in dataclasses.fields(TransformerConfig) if each.name not in _FAMILY_TRAITS
 ]
@@ -24,18 +34,20 @@ def assemble(
     task: str | None,
     policy: str,
     weights: bool,
-    tokenizer: Tokenizer | None,
-    max_length: int | None,
     options: dict[str, Any],
+    tokenizer: Tokenizer | None = None,
+    max_length: int | None = None,
+    add_tokens: Any = None,
 ) -> Task:
     origin, family = checkpoint.origin, checkpoint.family
     stored = read_config(checkpoint.settings, family, origin)
     changes = {name: options.pop(name) for name in _FIELDS if name in options}
     if tokenizer and not weights:
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
+        changes |= {"first_position": tokenizer.padding_id + 1} if stored.first_position else {}
     config = _changed(stored, changes, weights)
-    if task == "pretraining" and config.causal:  # each family pretrains in its own way
-        task = "generation"
+    if task == "pretraining":
+        task, options = _own_objective(checkpoint, config, options)
     if task is not None:
         _task_class(task, options)  # a mistake should not wait for the download
 
@@ -62,23 +74,49 @@ def assemble(
         tensors = adapting.without_task_head(tensors)
     if cls.task == trained_task:
         options = trained_options | options
+    if cls.task == "pretraining":
+        options.setdefault("nsp", bool(config.sentence_task))
 
+    grown = tokenizer if add_tokens is None else with_words(tokenizer, add_tokens)
     if config.causal and cls.frames_text and not tokenizer.closing_length:
-        tokenizer = with_task_tokens(tokenizer)
-        config, tensors = adapting.with_tokens(config, tensors, family, len(tokenizer.vocabulary))
+        grown = with_task_tokens(grown)
+    if grown is not tokenizer:
+        config, tensors = adapting.with_tokens(config, tensors, family, tokenizer, grown)
     pooler = needs_pooler = "pooler" in family.backbone and cls.uses_pooler(options)
     if pooler is None:
-        pooler = not weights or f"{family.backbone['pooler']}.weight" in tensors
+        pooler = f"{family.pooler}.weight" in tensors if weights else stored.pooler
     config = dataclasses.replace(config, pooler=pooler)
-    limit = min(tokenizer.max_length, config.max_positions) if max_length is None else max_length
+    limit = min(grown.max_length, config.max_positions) if max_length is None else max_length
     backbone = Transformer(config, blank=weights, dtype=policy, name="backbone")
-    model = cls(backbone, tokenizer.with_max_length(limit), **options)
+    model = cls(backbone, grown.with_max_length(limit), **options)
     if weights:
         fill_weights(model, family, tensors, origin)
         parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
         if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
             warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")
     return model
+
+
+def in_float32(model: Task) -> Task:
+    """The model itself, or a copy of one in mixed precision."""
+    if model.compute_dtype == "float32":
+        return model
+    return assemble(Checkpoint.from_model(model, model.name), None, "float32", True, {})
+
+
+def _own_objective(
+    checkpoint: Checkpoint, config: TransformerConfig, options: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The task by which this family pretrains, and its options."""
+    settings, classes = checkpoint.settings, checkpoint.family.classes
+    if config.causal:
+        return "generation", options
+    is_generator = classes["masked-tokens"] in (settings.get("architectures") or [])
+    if "replaced-tokens" in classes and not is_generator:
+        return "replaced-tokens", options
+    if config.sentence_task == "order":  # published ALBERTs come without that head
+        return "pretraining", {"nsp": settings.get("bertzoo", {}).get("nsp", True)} | options
+    return "pretraining", options
 
 
 def _changed(
@@ -99,6 +137,6 @@ def _task_class(task: str, options: dict[str, Any]) -> type[Task]:
     own = TASKS[task].option_names()
     for name in options:
         if name not in own:
-            hint = did_you_mean(name, [*own, "max_length", "tokenizer", *_FIELDS])
+            hint = did_you_mean(name, [*own, "add_tokens", "max_length", "tokenizer", *_FIELDS])
             raise TypeError(f"The {task} task has no option `{name}`. {hint}")
     return TASKS[task]

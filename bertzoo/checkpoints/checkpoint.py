@@ -6,13 +6,14 @@ import re
 import shutil
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import keras
 import safetensors.numpy
 
+from bertzoo.checkpoints.adapting import generator_tensors
 from bertzoo.checkpoints.families import FAMILIES, Family
 from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.sentence_modules import (
@@ -24,12 +25,13 @@ from bertzoo.checkpoints.sentence_modules import (
     read_modules,
     transformer_folder,
 )
-from bertzoo.checkpoints.settings import Settings, family_of, write_settings
+from bertzoo.checkpoints.settings import Settings, family_of, read_config, write_settings
 from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.storage import check_writable, replacing_files
 from bertzoo.tasks import Embedding, Task
+from bertzoo.tasks.replaced_tokens import GENERATOR_SIZES
 from bertzoo.text.tokenizer import Tokenizer
 
 
@@ -83,19 +85,24 @@ class Checkpoint:
         settings = write_settings(model, family)
         return cls(origin, family, settings, lambda: tensors, lambda: model.tokenizer, modules)
 
+    def with_generator(self, other: Self) -> tuple[Self, dict[str, int]]:
+        """This ELECTRA with the weights of a published generator, and that one's sizes."""
+        if other.settings.get("architectures") != ["ElectraForMaskedLM"]:
+            raise ValueError(f"{other.origin} is not an ELECTRA generator.")
+        config = read_config(other.settings, other.family, other.origin)
+        both = replace(self, tensors=lambda: self.tensors() | generator_tensors(other.tensors()))
+        return both, {name: getattr(config, name) for name in GENERATOR_SIZES}
+
 
 def write_folder(model: Task, folder: Path) -> None:
     check_can_save_to(folder)
     checkpoint = Checkpoint.from_model(model, model.name)
     family, settings = checkpoint.family, checkpoint.settings
     texts = {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
-    texts |= tokenizer_files(model.tokenizer)
-    # transformers keeps the backbone of a model with a head under the family's name.
-    is_bare = settings["architectures"] == [family.classes["backbone"]]
-    heads = tuple(family.heads.values())
+    texts |= tokenizer_files(model.tokenizer, model.backbone.config.num_segments > 1)
     weights = {
         "model.safetensors": {
-            name if is_bare or name.startswith(heads) else family.prefix + name: read()
+            family.stored_name(name, settings["architectures"][0]): read()
             for name, read in checkpoint.tensors().items()
         }
     }

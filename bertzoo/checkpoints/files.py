@@ -57,6 +57,12 @@ class Files:
         except ValueError as error:
             raise ValueError(f"{name} of {self.name} is not valid JSON: {error}") from None
 
+    def keras_nlp_preset(self) -> tuple[Path, str] | None:
+        """The folder and its backbone's class, if keras-nlp saved it."""
+        config = None if self._repository else self.json("config.json")
+        kind = config.get("class_name") if isinstance(config, dict) else None
+        return (self._folder, kind) if kind else None
+
     def _download(self, repository: str, name: str) -> Path:
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils import tqdm

@@ -53,6 +53,13 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
         if fields.get(name) == fields.get("dropout"):
             fields[name] = None
     fields.setdefault("intermediate_size", 4 * fields.get("hidden_size", 768))
+    if "embedding_size" in fields and fields["embedding_size"] == fields.get("hidden_size"):
+        fields["embedding_size"] = None  # so that it follows `hidden_size=`
+    if first_position := family.defaults.get("first_position"):
+        padding_id = settings.get("pad_token_id")
+        fields["first_position"] = first_position if padding_id is None else padding_id + 1
+        if "max_positions" in fields:
+            fields["max_positions"] -= fields["first_position"]
     return TransformerConfig(family=family.model_type, **family.defaults | fields)
 
 
@@ -75,6 +82,8 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
         options = {}  # another library has made it into another kind of model since
     elif task == "backbone" and has:  # a head of ours, for which transformers has no class
         return settings["bertzoo"]["task"], options
+    if "replaced_token_head" in has:
+        return "replaced-tokens", options
     if has & {"masked_token_head", "next_sentence_head"}:
         # The class name is no guide: bert-base-uncased says BertForMaskedLM and has both heads.
         return "pretraining", options | {"nsp": "next_sentence_head" in has}
@@ -102,26 +111,12 @@ def _labels(settings: Settings) -> list[Any] | None:
 
 
 def write_settings(model: Task, family: Family) -> Settings:
-    fields = dataclasses.asdict(model.backbone.config)
     task = "masked-tokens" if model.options.get("nsp") is False else model.task
-    spellings = [
-        theirs for theirs, ours in family.activations.items() if ours == fields["activation"]
-    ]
-    has_usual_width = fields["intermediate_size"] == 4 * fields["hidden_size"]
-    if not spellings or not ("intermediate_size" in family.config or has_usual_width):
-        raise ValueError(
-            f"The config.json of {family.model_type} cannot state this model's activation or "
-            "intermediate_size. Save it as a .keras file."
-        )
-    fields["activation"] = spellings[0]
-    for name in _LIKE_DROPOUT:
-        fields[name] = fields["dropout"] if fields[name] is None else fields[name]
     has_padding = "pad_token" in model.tokenizer.special_tokens
-    settings = {
+    settings: Settings = {
         "architectures": [family.class_for(task)],
-        "model_type": family.model_type,
-        **{theirs: fields[ours] for ours, theirs in family.config.items()},
         "pad_token_id": model.tokenizer.padding_id if has_padding else None,
+        **write_config(model.backbone.config, family),
         "bertzoo": {
             "format_version": FORMAT_VERSION,
             "class": family.class_for(task),
@@ -137,4 +132,34 @@ def write_settings(model: Task, family: Family) -> Settings:
     if labels := ["LABEL_0"] if model.task == "regression" else model.options.get("labels"):
         settings["id2label"] = {str(index): str(label) for index, label in enumerate(labels)}
         settings["label2id"] = {str(label): index for index, label in enumerate(labels)}
+    return settings
+
+
+def write_config(config: TransformerConfig, family: Family) -> Settings:
+    fields = dataclasses.asdict(config) | {
+        "activation": next(
+            (theirs for theirs, ours in family.activations.items() if ours == config.activation),
+            None,
+        ),
+        "embedding_size": config.embedding_width,
+        "max_positions": config.first_position + config.max_positions,
+    }
+    for name in _LIKE_DROPOUT:
+        fields[name] = config.dropout if fields[name] is None else fields[name]
+    settings: Settings = {"model_type": family.model_type}
+    settings |= {theirs: fields[ours] for ours, theirs in family.config.items()}
+    settings |= {"pad_token_id": config.first_position - 1} if config.first_position else {}
+    again = fields["activation"] and read_config(settings, family, "this model")
+    for name in (
+        "activation",
+        "intermediate_size",
+        "embedding_width",
+        "num_segments",
+        "norm_epsilon",
+    ):
+        if getattr(again, name, None) != getattr(config, name):
+            raise ValueError(
+                f"The config.json of {family.model_type} cannot state this model's {name}. "
+                "Save it as a .keras file."
+            )
     return settings

@@ -28,6 +28,13 @@ def read_tensors(files: Files, family: Family) -> Tensors:
             raise ValueError(f"{files.name} holds the weight {name} twice.")
         if not re.fullmatch(family.buffers, name):
             tensors[name] = read
+    for usual, special in family.in_classifier.items():  # over any pooler that was left unused
+        for kind in ("weight", "bias"):
+            if f"{special}.{kind}" in tensors:
+                tensors[f"{usual}.{kind}"] = tensors.pop(f"{special}.{kind}")
+    for copy, original in family.tied.items():  # a file may keep either name
+        if copy in tensors:
+            tensors.setdefault(original, tensors[copy])
     return tensors
 
 

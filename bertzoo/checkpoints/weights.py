@@ -1,13 +1,13 @@
 """Moving weights between a model and a checkpoint's tensors, by the family's name table."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from bertzoo.checkpoints.families import Family
+from bertzoo.checkpoints.families.family import GENERATOR, Family
 from bertzoo.checkpoints.tensors import Tensors
 from bertzoo.notices import warn
 from bertzoo.tasks import Task
@@ -43,6 +43,8 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
     present = {link.part for link in links if any(name in tensors for name in link.names)}
     if present & {"classifier", "next_sentence_head"} and model.uses_pooler(model.options):
         present.add("pooler")  # these heads were trained on its output
+    if "masked_token_head" in present and hasattr(model, "generator"):
+        present.add("generator")  # likewise
     for link in links:
         if link.part == "encoder" or link.part in present:
             link.weight.assign(_joined(link, tensors, origin))
@@ -51,9 +53,11 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
             if copy in tensors and not np.array_equal(tensors[copy](), tensors[original]()):
                 raise ValueError(f"{copy} of {origin} differs from {original}; ours are tied.")
     used = {name for link in links for name in link.names} | set(family.tied)
-    optional = (*family.heads.values(), "pooler.")
+    optional = (*family.heads.values(), f"{family.pooler}.", GENERATOR)
     if unused := [name for name in tensors if name not in used and not name.startswith(optional)]:
-        if any(name.startswith(("embeddings.", "encoder.", "h.")) for name in unused):
+        if any(
+            name.startswith(("embeddings.", "encoder.", "transformer.", "h.")) for name in unused
+        ):
             raise ValueError(f"{origin} holds {unused[0]}, which its config has no place for.")
         warn(f"These weights of {origin} are unknown and were left out: {', '.join(unused)}.")
 
@@ -74,33 +78,40 @@ def _joined(link: _Link, tensors: Tensors, origin: str) -> np.ndarray:
 
 
 def _links(model: Task, family: Family) -> Iterator[_Link]:
-    for owner, table in ((model.backbone, family.backbone), (model, family.heads)):
-        for path, theirs in table.items():
-            is_optional = owner is model or path == "pooler"
-            part = path.partition(".")[0] if is_optional else "encoder"
-            for index in range(model.backbone.config.num_layers if "{}" in path else 1):
-                names = [name.format(index) for name in np.atleast_1d(theirs).tolist()]
-                found = functools.reduce(_child, path.format(index).split("."), owner)
-                if isinstance(found, keras.Layer):
-                    for weight in found.weights:
-                        suffix = _SUFFIXES[weight.name]
-                        transposed = weight.name == "kernel" and (
-                            owner is model or family.kernels_out_first
-                        )
-                        yield _Link(
-                            part, weight, [f"{name}.{suffix}" for name in names], transposed
-                        )
-                elif found is not None:
-                    yield _Link(part, found, names, False)
+    for path, found, names in _walk(model.backbone, family.backbone):
+        part = "pooler" if path == "pooler" else "encoder"
+        yield from _weights_of(found, part, names, family.kernels_out_first)
+    for path, found, names in _walk(model, family.heads):
+        yield from _weights_of(found, path.partition(".")[0], names)
+    for path, found, names in _walk(getattr(model, "generator", None), family.backbone):
+        if not path.startswith("embeddings."):  # those are the backbone's
+            yield from _weights_of(found, "generator", [GENERATOR + name for name in names])
     for index, layer in enumerate(getattr(model, "dense_layers", [])):
-        for weight in layer.weights:
-            yield _Link(
-                layer.name,
-                weight,
-                [f"dense.{index}.{_SUFFIXES[weight.name]}"],
-                weight.name == "kernel",
-            )
+        yield from _weights_of(layer, layer.name, [f"dense.{index}"])
+
+
+def _walk(owner: Any, table: Mapping[str, Any]) -> Iterator[tuple[str, Any, list[str]]]:
+    """Each layer or weight of a table that `owner` has: its path, itself, and their names."""
+    for path, theirs in table.items():
+        for index in range(len(getattr(owner, "blocks", [])) if "{}" in path else 1):
+            found = functools.reduce(_child, path.format(index).split("."), owner)
+            if found is not None:
+                yield path, found, [name.format(index) for name in np.ravel(theirs).tolist()]
+
+
+def _weights_of(found: Any, part: str, names: list[str], out_first: bool = True) -> list[_Link]:
+    if not isinstance(found, keras.Layer):
+        return [_Link(part, found, names, transposed=False)]
+    return [
+        _Link(
+            part,
+            weight,
+            [f"{name}.{_SUFFIXES[weight.name]}" for name in names],
+            transposed=out_first and weight.name == "kernel",
+        )
+        for weight in found.weights
+    ]
 
 
 def _child(parent: Any, name: str) -> Any:
-    return parent[int(name)] if name.isdigit() else getattr(parent, name, None)
+    return parent[int(name)] if parent and name.isdigit() else getattr(parent, name, None)

@@ -9,7 +9,15 @@ from typing import Any
 import typer
 
 from bertzoo import __version__
-from bertzoo.cli import embedding, generating, predicting, pretrained, pretraining, training
+from bertzoo.cli import (
+    embedding,
+    exporting,
+    generating,
+    predicting,
+    pretrained,
+    pretraining,
+    training,
+)
 from bertzoo.cli.printing import one_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,6 +32,7 @@ for command in (
     embedding.embed,
     embedding.search,
     generating.generate,
+    exporting.export,
 ):
     app.command()(command)
 

@@ -15,6 +15,8 @@ from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.reading import TASKS, TaskName
 from bertzoo.storage import check_writable
 
+_SELF_SUPERVISED = ("generation", "pretraining", "replaced-tokens")
+
 File = Annotated[Path, Argument(help="CSV, TSV, JSON Lines, Parquet, Excel, CoNLL or SQuAD JSON.")]
 
 
@@ -161,7 +163,7 @@ def evaluate(
     if objective or pooling:
         tuned = bertzoo.presets.load(model, "embedding", dtype=dtype, pooling=pooling)
     else:
-        tuned = load_fine_tuned(model, dtype, no_answer, also=("generation", "pretraining"))
+        tuned = load_fine_tuned(model, dtype, no_answer, also=_SELF_SUPERVISED)
     if tuned.task not in TASKS:
         corpus = bertzoo.Corpus(file, document=document, text=text or None, encoding=encoding)
         return print_metrics(tuned.evaluate(corpus, return_dict=True), json)

@@ -8,7 +8,14 @@ from bertzoo.layers.attention import SelfAttention
 from bertzoo.layers.block import EncoderBlock, FeedForward
 from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.embeddings import Embeddings
-from bertzoo.layers.heads import Classifier, MaskedTokenHead, NextSentenceHead, Pooler, VectorHead
+from bertzoo.layers.heads import (
+    Classifier,
+    MaskedTokenHead,
+    NextSentenceHead,
+    Pooler,
+    ReplacedTokenHead,
+    VectorHead,
+)
 from bertzoo.layers.mix import LayerMix
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import Projection
@@ -25,6 +32,7 @@ __all__ = [
     "Norm",
     "Pooler",
     "Projection",
+    "ReplacedTokenHead",
     "SelfAttention",
     "VectorHead",
 ]

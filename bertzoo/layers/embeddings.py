@@ -14,7 +14,8 @@ from bertzoo.layers.projection import InputShape, normal
 class Embeddings(keras.Layer):
     """The normalised sum of three learned vectors: what a token is, where, and in which text.
 
-    GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`).
+    GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`). A model with
+    one segment gives it to both texts of a pair. Position 0 is row `first_position` of its table.
     """
 
     def __init__(
@@ -26,12 +27,13 @@ class Embeddings(keras.Layer):
         dropout: float = 0.1,
         norm_epsilon: float | None = 1e-12,
         stddev: float = 0.02,
+        first_position: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.vocab_size, self.hidden_size = vocab_size, hidden_size
         self.max_positions, self.num_segments = max_positions, num_segments
-        self.dropout, self.stddev = dropout, stddev
+        self.dropout, self.stddev, self.first_position = dropout, stddev, first_position
         self.seeds = keras.random.SeedGenerator()
         self.norm = (
             None
@@ -46,7 +48,7 @@ class Embeddings(keras.Layer):
             return self.add_weight(shape, normal(self.stddev), name=name, autocast=False)
 
         self.tokens = table("tokens", self.vocab_size)
-        self.positions = table("positions", self.max_positions)
+        self.positions = table("positions", self.first_position + self.max_positions)
         if self.num_segments:
             self.segments = table("segments", self.num_segments)
         if self.norm is not None:
@@ -60,16 +62,16 @@ class Embeddings(keras.Layer):
         training: bool = False,
     ) -> Tensor:
         """Ids (B, L) to vectors (B, L, H). By default: segment 0, and positions 0, 1, 2 ..."""
-        if segment_ids is None:
+        if segment_ids is None or self.num_segments == 1:
             segment_ids = ops.zeros_like(token_ids)
         if position_ids is None:
-            if (token_ids.shape[1] or 0) > self.max_positions:
+            if isinstance(token_ids.shape[1], int) and token_ids.shape[1] > self.max_positions:
                 raise ValueError(
                     f"Rows of {token_ids.shape[1]} tokens are longer than this model's "
                     f"{self.max_positions} positions."
                 )
-            position_ids = ops.arange(ops.shape(token_ids)[1])
-        lookups = [(self.tokens, token_ids), (self.positions, position_ids)]
+            position_ids = columns(token_ids)
+        lookups = [(self.tokens, token_ids), (self.positions, position_ids + self.first_position)]
         if self.num_segments:
             lookups.insert(1, (self.segments, segment_ids))
         x = sum(backend().take_rows(table.value, ops.cast(ids, "int32")) for table, ids in lookups)
@@ -82,3 +84,8 @@ class Embeddings(keras.Layer):
 
     def compute_output_shape(self, token_ids_shape: InputShape) -> InputShape:
         return (*token_ids_shape, self.hidden_size)
+
+
+def columns(token_ids: Tensor) -> Tensor:
+    """(1, L): 0, 1, 2 ... Counted, since the ONNX exporter has no `arange` of a free length."""
+    return ops.cumsum(ops.ones_like(token_ids[:1], "int32"), axis=1) - 1

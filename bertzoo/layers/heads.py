@@ -41,8 +41,12 @@ class Head(Projection):
 class Pooler(Head):
     """Sums up a text from the vector of its first token, [CLS]: (B, H) to (B, H)."""
 
+    def __init__(self, units: int, activation: str = "tanh", **kwargs: Any) -> None:
+        super().__init__(units, **kwargs)
+        self.activation = ACTIVATIONS[activation]
+
     def call(self, x: Tensor) -> Tensor:
-        return ops.tanh(super().call(x))
+        return self.activation(super().call(x))
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -88,27 +92,50 @@ class MaskedTokenHead(keras.Layer):
     def __init__(
         self,
         vocab_size: int,
-        hidden_size: int,
+        embedding_size: int,
         activation: str = "gelu",
         norm_epsilon: float = 1e-12,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # or the tied table would be rounded
         self.vocab_size, self.activation = vocab_size, ACTIVATIONS[activation]
-        self.transform = Head(hidden_size, dtype=self.dtype_policy, name="transform")
+        self.transform = Head(embedding_size, dtype=self.dtype_policy, name="transform")
         self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
 
     def build(self, x_shape: InputShape) -> None:
         self.transform.build(x_shape)
-        self.norm.build(x_shape)
+        self.norm.build(self.transform.compute_output_shape(x_shape))
         self.bias = self.add_weight((self.vocab_size,), "zeros", name="bias", autocast=False)
 
     def call(self, x: Tensor, token_embeddings: Tensor, training: bool = False) -> Tensor:
-        """(..., H) to float32 logits (..., V), tied to `token_embeddings`, (V, H)."""
+        """(..., H) to float32 logits (..., V), tied to `token_embeddings`, one row a token."""
         x = self.norm(self.activation(self.transform(x)))
         # Half precision is fine for a gradient, but would show in an answer's probability.
         x = x if training else ops.cast(x, "float32")
         return backend().score_rows(x, token_embeddings, self.bias.value)
+
+    @property
+    def trained(self) -> bool:
+        return self.transform.trained
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class ReplacedTokenHead(keras.Layer):
+    """ELECTRA's: for each token, the logit of "this is not the original"."""
+
+    def __init__(self, hidden_size: int, activation: str = "gelu", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = ACTIVATIONS[activation]
+        self.transform = Head(hidden_size, dtype=self.dtype_policy, name="transform")
+        self.verdict = Head(1, dtype="float32", name="verdict")
+
+    def build(self, input_shape: InputShape) -> None:
+        self.transform.build(input_shape)
+        self.verdict.build(input_shape)
+
+    def call(self, x: Tensor) -> Tensor:
+        """(..., H) to float32 logits (...)."""
+        return self.verdict(self.activation(self.transform(x)))[..., 0]
 
     @property
     def trained(self) -> bool:

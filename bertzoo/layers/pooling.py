@@ -5,6 +5,7 @@ import math
 from keras import ops
 
 from bertzoo.backends import Tensor, backend
+from bertzoo.layers.embeddings import columns
 
 POOLINGS = ("cls", "mean", "max", "last")
 
@@ -23,7 +24,7 @@ def _pool_padded(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
         return x[:, skip]
     real = ops.cast(inputs.get("padding_mask", ops.ones_like(inputs["token_ids"])), "bool")
     if mode == "last":
-        last = ops.max(ops.where(real, ops.arange(ops.shape(x)[1]), 0), axis=1, keepdims=True)
+        last = ops.max(ops.where(real, columns(real), 0), axis=1, keepdims=True)
         return backend().take_in_rows(x, last)[:, 0]
     x, real = x[:, skip:], real[:, skip:, None]
     count = ops.sum(ops.cast(real, x.dtype), axis=1)

@@ -8,6 +8,7 @@ from bertzoo.tasks.multiple_choice import MultipleChoice
 from bertzoo.tasks.pretraining import Pretraining
 from bertzoo.tasks.question_answering import QuestionAnswering
 from bertzoo.tasks.regression import Regression
+from bertzoo.tasks.replaced_tokens import ReplacedTokens
 from bertzoo.tasks.siamese import Siamese
 from bertzoo.tasks.tagging import Tagging
 from bertzoo.tasks.task import Task
@@ -16,6 +17,7 @@ TASKS: dict[str, type[Task]] = {
     cls.task: cls
     for cls in (
         Pretraining,
+        ReplacedTokens,
         Classification,
         Regression,
         Tagging,
@@ -37,6 +39,7 @@ __all__ = [
     "Pretraining",
     "QuestionAnswering",
     "Regression",
+    "ReplacedTokens",
     "Siamese",
     "Tagging",
     "Task",

@@ -45,6 +45,7 @@ class Embedding(Task):
     """
 
     task = "embedding"
+    output_name = "vectors"
     how_to_train = "Train and score it through bertzoo.Siamese(model, objective)."
 
     def __init__(
@@ -163,6 +164,11 @@ class Embedding(Task):
         """`encode` for Keras's forms of data: texts, padded arrays or a dataset."""
         x = read_rows(x, most_batches=steps).x
         return self.vectors(self._sequences(x)) if isinstance(x, dict) else self.encode(x)
+
+    def check_exportable(self) -> None:
+        if not self.pool_prompt and any(self.prompts.values()):
+            raise ValueError("An export cannot leave a prompt's tokens out of the pooling.")
+        super().check_exportable()
 
     # For `Siamese` too
 

@@ -14,10 +14,11 @@ from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend, hardware
 from bertzoo.layers import KeyValueCache
 from bertzoo.tasks.cached_reading import CachedReader
+from bertzoo.tasks.sampler_step import sampler_arguments
 from bertzoo.tasks.self_supervised import SelfSupervised, TestText
 from bertzoo.text.decoding import Decoding, beam_search, sample
 from bertzoo.text.documents import Documents
-from bertzoo.text.inputs import as_strings, like_input
+from bertzoo.text.inputs import as_strings, check_count, like_input
 from bertzoo.text.spacing import spaced
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
@@ -119,6 +120,16 @@ class Generation(SelfSupervised):
                 sent = len(settled)
         if rest := _before_stop("".join(pieces), stop)[sent:]:
             yield rest
+
+    def sampler_arguments(self, prompt: Any, max_new_tokens: int = 50) -> dict[str, Any]:
+        """For keras-nlp: `sampler(**model.sampler_arguments(prompts))` returns rows of ids.
+
+        Each row is a prompt and what follows it. The longest gets `max_new_tokens`.
+        """
+        check_count("max_new_tokens", max_new_tokens)
+        if not (prompts := self._prompt_ids(as_strings(prompt, "prompt")[0], max_new_tokens)):
+            raise ValueError("There is no prompt.")
+        return sampler_arguments(self.backbone, prompts, max(map(len, prompts)) + max_new_tokens)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Use generate, or call the model on tensors for logits.")

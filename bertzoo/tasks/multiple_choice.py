@@ -37,7 +37,7 @@ class MultipleChoice(Supervised):
         self.build()
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
-        """Padded arrays (B, options, L) to logits (B, options)."""
+        """Padded arrays (B, options, L) to logits (B, options), or (B, L) to one logit a row."""
         logits = self.classifier(self._encode(inputs, training), training=training)[..., 0]
         return (
             ops.where(inputs["first_tokens"] >= 0, logits, IMPOSSIBLE)

@@ -179,9 +179,9 @@ class Supervised(Trainable):
 
 def for_each_text(to_vectors: Callable[[Any], Tensor], inputs: dict[str, Tensor]) -> Tensor:
     """Apply a function of padded arrays (B, L) to arrays (B, texts, L)."""
-    *shape, length = ops.shape(inputs["token_ids"])
+    _, texts, length = ops.shape(inputs["token_ids"])
     vectors = to_vectors({name: ops.reshape(array, (-1, length)) for name, array in inputs.items()})
-    return ops.reshape(vectors, (*shape, vectors.shape[-1]))
+    return ops.reshape(vectors, (-1, texts, vectors.shape[-1]))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

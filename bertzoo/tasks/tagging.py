@@ -122,7 +122,7 @@ class Tagging(Labelled):
         # `tag` cuts running text at punctuation, so the later parts of "U.S." need targets too.
         inside = np.array([labels.find(entities.continuation(tag)) for tag in labels.values])
         word, sequences = windows.word_of, windows.sequences
-        starts_a_part = (word >= 0) & ~self.tokenizer.continues_a_word[sequences.token_ids]
+        starts_a_part = (word >= 0) & ~self.tokenizer.spelling.continues_a_word[sequences.token_ids]
         targets = np.where(
             windows.is_first, tags[word], np.where(starts_a_part, inside[tags[word]], -1)
         )

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import keras
@@ -11,9 +12,10 @@ from keras import ops
 from bertzoo.backbones import Transformer
 from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor
+from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.runner import Runner
 from bertzoo.text.inputs import as_texts, like_input
-from bertzoo.text.sequences import Sequences
+from bertzoo.text.sequences import PADDED_KEYS, Sequences
 from bertzoo.text.tokenizer import Tokenizer
 
 
@@ -23,6 +25,7 @@ class Task(AtomicallySaved):
     task: ClassVar[str]
     frames_text: ClassVar[bool] = False  # whether it needs tokens such as [CLS] around a text
     how_to_train: ClassVar[str]  # for a task without `fit`
+    output_name: ClassVar[str] = "logits"  # in an export, unless a direct call returns a dict
 
     def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
         # Without autocast, the loss weights among a batch's inputs stay in float32.
@@ -121,6 +124,33 @@ class Task(AtomicallySaved):
 
     evaluate = fit
 
+    @property
+    def input_axes(self) -> tuple[str | int, ...]:
+        """Those of the padded arrays that an export takes. One with a name is free."""
+        return ("batch", "length")
+
+    def export(self, filepath: Any, format: str = "tf_saved_model", **kwargs: Any) -> None:
+        """Keras's `export`. A SavedModel by default takes padded int32 arrays of any size."""
+        self.check_exportable()
+        if format == "onnx":
+            raise ValueError(
+                "Use bertzoo.export_onnx(model, folder): Keras's fails on free lengths."
+            )
+        if format != "tf_saved_model" or "input_signature" in kwargs:
+            return super().export(filepath, format, **kwargs)
+        if keras.config.backend() == "torch":  # where Keras would need torch_xla
+            return run_on_backend("tensorflow", _export, self, Path(filepath))
+        shape = [None if isinstance(axis, str) else axis for axis in self.input_axes]
+        specs = {name: keras.InputSpec("int32", shape, name=name) for name in PADDED_KEYS}
+        if keras.config.backend() == "jax":  # which must be told that all three have one shape
+            shapes = dict.fromkeys(specs, ", ".join(map(str, self.input_axes)))
+            kwargs = {"jax2tf_kwargs": {"polymorphic_shapes": [shapes]}} | kwargs
+        return super().export(filepath, format, input_signature=[specs], **kwargs)
+
+    def check_exportable(self) -> None:
+        for name in self.heads:
+            self._require_trained(name)
+
     def _hidden_states(self, inputs: dict[str, Tensor], layers: tuple[int, ...]) -> Tensor:
         states = self.backbone(inputs, hidden_states=True)["hidden_states"]
         return ops.cast(ops.stack([states[index] for index in layers], axis=2), "float32")
@@ -136,14 +166,10 @@ class Task(AtomicallySaved):
 
     def _checked(self, sequences: Sequences) -> Sequences:
         """Devices do not check ids: one out of range gives NaN or zeros."""
-        config = self.backbone.config
+        config, segments = self.backbone.config, self.backbone.config.num_segments
         for name, values, limit in (
             ("token id", sequences.token_ids, config.vocab_size - 1),
-            (
-                "segment id",
-                sequences.segment_ids,
-                config.num_segments - 1 if config.num_segments else np.inf,
-            ),
+            ("segment id", sequences.segment_ids, segments - 1 if segments > 1 else np.inf),
             ("length", sequences.lengths, config.max_positions),
         ):
             if len(outside := values[(values < 0) | (values > limit)]):
@@ -168,3 +194,7 @@ class Task(AtomicallySaved):
     def from_config(cls, config: dict[str, Any]) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
         return cls(backbone, Tokenizer(**config["tokenizer"]), **config["options"])
+
+
+def _export(model: Task, path: Path) -> None:
+    model.export(str(path))

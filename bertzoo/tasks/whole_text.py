@@ -27,6 +27,10 @@ class WholeText(Supervised):
         super().__init__(backbone, tokenizer, **options)
         self.both_orders = both_orders
 
+    @property
+    def input_axes(self) -> tuple[str | int, ...]:
+        return ("batch", 2, "length") if self.both_orders else super().input_axes
+
     def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
         vectors = super()._encode(inputs, training)
         if ops.ndim(vectors) == 2:

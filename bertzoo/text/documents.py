@@ -40,8 +40,8 @@ def tokenize(documents: Iterable[Iterable[str]], tokenizer: Tokenizer) -> Iterat
     sentences: list[str] = []
     numbers, size = [], 0
     for number, parts in enumerate(documents):
-        for sentence in split_sentences(parts):
-            sentences.append(sentence)
+        for index, sentence in enumerate(split_sentences(parts)):
+            sentences.append(tokenizer.spelling.space + sentence if index else sentence)
             numbers.append(number)
             size += len(sentence) + 20  # a result's own bulk
             if size >= _CHARACTERS_AT_ONCE:
@@ -70,7 +70,7 @@ class Documents:
         total, count, previous = 0, 0, -1
         for sentences, numbers in batches:
             starts, numbers = (each[sentences.lengths > 0] for each in (sentences.starts, numbers))
-            marks = np.where(tokenizer.continues_a_word[sentences.token_ids], 0, WORD)
+            marks = np.where(tokenizer.spelling.continues_a_word[sentences.token_ids], 0, WORD)
             marks[starts] = SENTENCE
             opening = total + starts[np.diff(numbers, prepend=previous) > 0]
             arrays = (sentences.token_ids.astype(dtype), marks.astype("u1"), opening.astype("<i8"))

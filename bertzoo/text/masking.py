@@ -7,8 +7,17 @@ import numpy as np
 
 from bertzoo.text.tokenizer import Tokenizer
 
-MASKED_SHARE, RANDOM_SHARE = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
 NOISE_KINDS = 3
+
+
+class Fates(NamedTuple):
+    """The shares of the chosen tokens that become [MASK] or a random one. The rest stay."""
+
+    masked: float
+    random: float
+
+
+BERT_FATES = Fates(masked=0.8, random=0.1)
 
 
 class Masked(NamedTuple):
@@ -21,11 +30,13 @@ class Masked(NamedTuple):
 class Masker:
     """Chooses `rate` of each row's tokens, and at least one. Special tokens are never chosen."""
 
-    def __init__(self, tokenizer: Tokenizer, rate: float, whole_word: bool) -> None:
-        self.rate, self.mask_id = rate, tokenizer.id_of("mask_token")
+    def __init__(
+        self, tokenizer: Tokenizer, rate: float, whole_word: bool, fates: Fates = BERT_FATES
+    ) -> None:
+        self.rate, self.fates, self.mask_id = rate, fates, tokenizer.id_of("mask_token")
         self.is_special = tokenizer.is_special
         self.ordinary_ids = np.flatnonzero(~self.is_special)
-        self.joins_previous = tokenizer.continues_a_word & whole_word
+        self.joins_previous = tokenizer.spelling.continues_a_word & whole_word
 
     def __call__(self, token_ids: np.ndarray, is_real: np.ndarray, noise: np.ndarray) -> Masked:
         """`noise` is (NOISE_KINDS, B, L), uniform in [0, 1). Each row depends on its own alone."""
@@ -37,8 +48,8 @@ class Masker:
         chosen = self._choose(token_ids, eligible, priority, wanted, slots)
 
         strangers = self.ordinary_ids[(stranger * len(self.ordinary_ids)).astype(int)]
-        seen = np.where(chosen & (fate < MASKED_SHARE + RANDOM_SHARE), strangers, token_ids)
-        seen[chosen & (fate < MASKED_SHARE)] = self.mask_id
+        seen = np.where(chosen & (fate < sum(self.fates)), strangers, token_ids)
+        seen[chosen & (fate < self.fates.masked)] = self.mask_id
         positions = np.argsort(~chosen, axis=1, kind="stable")[:, :slots]
         return Masked(
             seen.astype(np.int32),

@@ -21,7 +21,7 @@ class Example(NamedTuple):
 @dataclass(frozen=True)
 class Pairing:
     width: int
-    nsp: bool
+    sentence_task: str | None  # "next", "order", or None for texts alone
     special_tokens: int  # in an example
 
     @property
@@ -39,11 +39,14 @@ class Pairing:
             document = text.document_at(position)
             start = _beginning(text, max(document.start, position - room // 2), position)
             stretch = range(start, min(start + room, document.stop))
-            examples.append(
-                _pair(text, stretch, document, room, rng) if self.nsp else Example(stretch)
-            )
-            free -= self.special_tokens + len(examples[-1].first) + len(examples[-1].second)
-            position = stretch.stop
+            example, position = Example(stretch), stretch.stop
+            if self.sentence_task == "next":
+                example = _pair(text, stretch, document, room, rng)
+            elif self.sentence_task == "order":
+                example = _in_either_order(text, stretch, document, rng)
+                position = max(example.first.stop, example.second.stop)
+            examples.append(example)
+            free -= self.special_tokens + len(example.first) + len(example.second)
             if free < _LEAST_ROOM:
                 break
         return examples
@@ -63,6 +66,19 @@ def _pair(
     if rng.random() < 0.5:
         return Example(first, second, follows=True)
     return Example(first, _stranger(text, second, document, mark, room - len(first), rng), False)
+
+
+def _in_either_order(
+    text: MappedText, stretch: range, document: range, rng: random.Random
+) -> Example:
+    """ALBERT's pair. Both parts are whole sentences, or a cut-off one would tell which is last."""
+    bounds = text.all_marks(SENTENCE, stretch.start, min(stretch.stop + 1, document.stop))
+    bounds += [document.stop] * (stretch.stop == document.stop)
+    if len(bounds) < 3:
+        return Example(stretch)
+    cut = rng.choice(bounds[1:-1])
+    first, second = range(bounds[0], cut), range(cut, bounds[-1])
+    return Example(first, second, True) if rng.random() < 0.5 else Example(second, first, False)
 
 
 def _stranger(

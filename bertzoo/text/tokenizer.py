@@ -14,8 +14,10 @@ import numpy as np
 import tokenizers
 
 from bertzoo.notices import warn
+from bertzoo.text.frame import Frame, cut_longest_first
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
 from bertzoo.text.sequences import Sequences, spans
+from bertzoo.text.spelling import Spelling, split_words
 
 MASK = "[MASK]"
 _TEXTS_AT_ONCE = 8192  # the library's results are bulky, so only this many exist at a time
@@ -61,9 +63,13 @@ class Tokenizer:
             [step for step in steps if step is not None]
         )
         self._vocabulary_size = max(self._engine.get_vocab().values()) + 1
-        if "mask_token" in special_tokens:
-            self._engine.add_special_tokens([MASK])  # understood however the model spells its own
-        self._frame = _Frame.of(self._engine)
+        added = self._engine.get_added_tokens_decoder()
+        self.knows_words = self._vocabulary_size > sum(each.special for each in added.values())
+        if "mask_token" in special_tokens:  # [MASK] is understood however the model spells its own
+            own = added.get(self.id_of("mask_token"), tokenizers.AddedToken())
+            alias = tokenizers.AddedToken(MASK, lstrip=own.lstrip, rstrip=own.rstrip, special=True)
+            self._engine.add_special_tokens([alias])
+        self._frame = Frame.of(self._engine)
 
     def __call__(self, text: Any) -> Any:
         """The `Encoding` of a text or pair, or a list of them for a list."""
@@ -146,6 +152,14 @@ class Tokenizer:
         definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
         return type(self)(json.dumps(definition), self.special_tokens, self.max_length)
 
+    def standalone(self) -> str:
+        """A tokenizer.json that normalises, cuts and pads by itself, for use without bertzoo."""
+        engine = tokenizers.Tokenizer.from_str(self.definition)
+        engine.normalizer = self._engine.normalizer
+        engine.enable_truncation(self.max_length)
+        engine.enable_padding(pad_id=self.padding_id, pad_token=self.vocabulary[self.padding_id])
+        return engine.to_str()
+
     def sequences(
         self, texts: Sequence[Text], offsets: bool = False, cuts: CutCount | None = None
     ) -> Sequences:
@@ -163,7 +177,7 @@ class Tokenizer:
             second = np.cumsum(1 + is_pair) - 1
             first = second - is_pair
             lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
-            kept = _cut_longest_first(lengths, self.room(is_pair))
+            kept = cut_longest_first(lengths, self.room(is_pair))
             count.cut += int((kept < lengths).any(axis=1).sum())
             starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
             parts.append(self.frame(pieces, starts, kept, is_pair))
@@ -185,8 +199,14 @@ class Tokenizer:
             np.array(list(chain.from_iterable(places)), np.int32).reshape(-1, 2),
         )
 
+    def word_pieces(self, words: Sequence[str]) -> Sequences:
+        """`pieces` of words, each spelt as it is after a space."""
+        return self.pieces([self.spelling.space + word if word.strip() else "" for word in words])
+
     def words(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-        """The span of each word and punctuation mark, as the model's own rules part them."""
+        """The span of each word and punctuation mark."""
+        if self.spelling.word_start:  # such a model's own words keep their commas
+            return list(map(split_words, texts))
         results = []
         for text, encoding in zip(texts, self._encode(texts, offsets=True), strict=True):
             words: dict[int, tuple[int, int]] = {}
@@ -195,18 +215,15 @@ class Tokenizer:
             results.append(list(words.values()))
         return results
 
-    @cached_property
-    def continuing_ids(self) -> np.ndarray:
-        """For each token, the id of its spelling inside a word (##ing), or else its own."""
-        ids = {token: index for index, token in enumerate(self.vocabulary)}
-        return np.array(
-            [ids.get(f"##{token}", index) for index, token in enumerate(self.vocabulary)]
-        )
+    def readable(self, token_id: int) -> str:
+        """A token as it is written in a text. WordPiece's ## stays."""
+        if not self.spelling.word_start:
+            return self.vocabulary[token_id]
+        return self.decode([token_id], special_tokens=True).removeprefix(" ")
 
     @cached_property
-    def continues_a_word(self) -> np.ndarray:
-        """For each token, whether it is spelt with ##."""
-        return np.array([token.startswith("##") for token in self.vocabulary])
+    def spelling(self) -> Spelling:
+        return Spelling(self.vocabulary, json.loads(self.definition)["pre_tokenizer"])
 
     @cached_property
     def framing_ids(self) -> list[int]:
@@ -266,6 +283,10 @@ class Tokenizer:
         }
 
     def _encode(self, texts: Sequence[str], offsets: bool) -> list[tokenizers.Encoding]:
+        if not self.knows_words:
+            raise ValueError(
+                "This model has no vocabulary. To give it text, load it with `tokenizer=`."
+            )
         encode = self._engine.encode_batch if offsets else self._engine.encode_batch_fast
         try:
             return encode(texts, add_special_tokens=False)
@@ -273,37 +294,6 @@ class Tokenizer:
             for text in texts:
                 text.encode()  # raises the real cause: half of a surrogate pair
             raise
-
-
-class _Frame(NamedTuple):
-    """A pair as five runs of tokens: opening, first text, separator, second text, closing."""
-
-    ids: np.ndarray
-    starts: np.ndarray
-    segments: np.ndarray
-
-    @classmethod
-    def of(cls, engine: tokenizers.Tokenizer) -> "_Frame":
-        one_token = engine.encode("a", add_special_tokens=False)
-        one_token.truncate(1)
-        sample = engine.post_process(one_token, one_token)
-        first, second = np.flatnonzero(np.equal(sample.special_tokens_mask, 0))
-        starts = np.array([0, first, first + 1, second, second + 1])
-        segments = np.take(sample.type_ids, starts, mode="clip")
-        return cls(np.array(sample.ids, np.int32), starts, segments.astype(np.int32))
-
-    def lengths(self, is_pair: np.ndarray) -> np.ndarray:
-        """The length of each run around empty texts."""
-        runs = np.diff(self.starts, append=len(self.ids))
-        return runs * np.where(is_pair[..., None], [1, 0, 1, 0, 1], [1, 0, 0, 0, 1])
-
-
-def _cut_longest_first(lengths: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Shorten the longer side of each pair first. The longer side gets an odd token."""
-    first, second = lengths.T
-    half = (room + (first > second)) // 2
-    first = np.minimum(first, np.maximum(half, room - second))
-    return np.stack([first, np.minimum(second, room - first)], axis=1)
 
 
 def _character_spans(text: str, encoding: tokenizers.Encoding) -> list[tuple[int, int]]:

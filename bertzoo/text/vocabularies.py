@@ -1,14 +1,15 @@
-"""BERT's WordPiece and GPT-1's BPE: tokenizers from a vocabulary, or learned from text."""
+"""WordPiece and BPE tokenizers: from a vocabulary, learned from text, or with tokens added."""
 
 import functools
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tokenizers
 
-from bertzoo.text.inputs import check_count
+from bertzoo.text.inputs import as_strings, check_count
 from bertzoo.text.tokenizer import Tokenizer
 
 SPECIAL_TOKENS = {
@@ -59,12 +60,7 @@ def train_word_piece(texts: Sequence[str], size: int, lowercase: bool) -> Tokeni
 
 def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
     """The same for BPE, which marks a word's last piece where WordPiece marks its later ones."""
-    engine = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=_UNKNOWN))
-    engine.normalizer = tokenizers.normalizers.BertNormalizer(
-        lowercase=lowercase, strip_accents=_STRIP_ACCENTS
-    )
-    engine.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    engine.decoder = tokenizers.decoders.BPEDecoder(_END_OF_WORD)
+    engine = _around_word_bpe(tokenizers.models.BPE(unk_token=_UNKNOWN), lowercase, _STRIP_ACCENTS)
     alphabet = _alphabet(engine, texts, size)
     tokens = [_UNKNOWN, *alphabet, *(letter + _END_OF_WORD for letter in alphabet)]
     kind = functools.partial(tokenizers.trainers.BpeTrainer, end_of_word_suffix=_END_OF_WORD)
@@ -72,6 +68,44 @@ def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
     definition = json.loads(engine.to_str())
     definition["added_tokens"] = definition["added_tokens"][:1]
     return Tokenizer(json.dumps(definition), {"unk_token": _UNKNOWN}, 512)
+
+
+def byte_bpe(vocabulary: str, merges: str) -> tokenizers.Tokenizer:
+    """RoBERTa's tokenizer, from the paths of its vocab.json and merges.txt."""
+    engine = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(vocabulary, merges))
+    engine.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    engine.post_processor = tokenizers.processors.RobertaProcessing(
+        *((token, engine.token_to_id(token)) for token in ("</s>", "<s>")), add_prefix_space=False
+    )
+    engine.decoder = tokenizers.decoders.ByteLevel()
+    mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
+    engine.add_special_tokens(["<s>", "<pad>", "</s>", _UNKNOWN, mask])
+    return engine
+
+
+def word_bpe(vocabulary: str, merges: str) -> tokenizers.Tokenizer:
+    """GPT-1's tokenizer, from the same two files."""
+    model = tokenizers.models.BPE.from_file(
+        vocabulary, merges, unk_token=_UNKNOWN, end_of_word_suffix=_END_OF_WORD
+    )
+    engine = _around_word_bpe(model, lowercase=True, strip_accents=None)
+    engine.add_special_tokens([_UNKNOWN])
+    return engine
+
+
+def with_words(tokenizer: Tokenizer, words: Any) -> Tokenizer:
+    """Add a token for each word that does not have one already."""
+    words = list(dict.fromkeys(as_strings(words, "add_tokens")[0]))
+    pieces = tokenizer.word_pieces(words)
+    engine = tokenizers.Tokenizer.from_str(tokenizer.definition)
+    for word, ids in zip(words, pieces.split(pieces.token_ids), strict=True):
+        if not len(ids):
+            raise ValueError(f"`add_tokens` holds {word!r}, which has nothing to read.")
+        if len(ids) > 1 or tokenizer.is_special[ids[0]]:
+            # "ai" must not be found in "said", but a Korean noun must be found before its particle.
+            rules = {"single_word": word.isascii(), "lstrip": bool(tokenizer.spelling.space)}
+            engine.add_tokens([tokenizers.AddedToken(unicodedata.normalize("NFC", word), **rules)])
+    return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
 
 
 def with_task_tokens(tokenizer: Tokenizer) -> Tokenizer:
@@ -85,6 +119,18 @@ def with_task_tokens(tokenizer: Tokenizer) -> Tokenizer:
         special_tokens=[(token, engine.token_to_id(token)) for token in added],
     )
     return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
+
+
+def _around_word_bpe(
+    model: Any, lowercase: bool, strip_accents: bool | None
+) -> tokenizers.Tokenizer:
+    engine = tokenizers.Tokenizer(model)
+    engine.normalizer = tokenizers.normalizers.BertNormalizer(
+        lowercase=lowercase, strip_accents=strip_accents
+    )
+    engine.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    engine.decoder = tokenizers.decoders.BPEDecoder(_END_OF_WORD)
+    return engine
 
 
 def _alphabet(engine: tokenizers.Tokenizer, texts: Sequence[str], size: int) -> list[str]:

@@ -38,7 +38,7 @@ def lay_out_words(
     distinct = {word: index for index, word in enumerate(dict.fromkeys(words))}
     spellings = Sequences.concatenate(
         [
-            tokenizer.pieces(list(distinct)),
+            tokenizer.word_pieces(list(distinct)),
             tokenizer.pieces([tokenizer.special_tokens["unk_token"]]),
         ]
     )
@@ -55,7 +55,11 @@ def lay_out_words(
         joined = in_word & np.roll(in_word, 1)
         joined[first_words[word_counts > 0]] = False
         firsts = pieces.starts[joined]
-        pieces.token_ids[firsts] = tokenizer.continuing_ids[pieces.token_ids[firsts]]
+        inner = tokenizer.spelling.continuing_ids[pieces.token_ids[firsts]]
+        pieces.token_ids[firsts] = inner
+        token_ids = pieces.token_ids[pieces.token_ids >= 0]
+        pieces.lengths[joined] -= inner < 0
+        pieces = Sequences(token_ids, np.zeros_like(token_ids), pieces.lengths)
 
     bounds = np.append(pieces.starts, len(pieces.token_ids))
     starts = bounds[first_words]

@@ -24,15 +24,12 @@ class PairedBatches(CorpusBatches):
         documents: Documents,
         tokenizer: Tokenizer,
         masker: Masker,
-        nsp: bool,
+        sentence_task: str | None,
         batching: Batching,
     ) -> None:
-        width, room = tokenizer.max_length, int(tokenizer.room(nsp))
-        self.tokenizer, self.masker, self.pairing = (
-            tokenizer,
-            masker,
-            Pairing(width, nsp, width - room),
-        )
+        width, room = tokenizer.max_length, int(tokenizer.room(bool(sentence_task)))
+        self.tokenizer, self.masker = tokenizer, masker
+        self.pairing = Pairing(width, sentence_task, width - room)
         rows = (documents.token_count + (width - room) * len(documents)) / room
         super().__init__(documents, width, batching, rows)
 

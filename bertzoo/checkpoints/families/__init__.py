@@ -1,0 +1,16 @@
+"""How each family's checkpoints spell our config and our weights. A table serves both ways."""
+
+from bertzoo.checkpoints.families.albert import ALBERT
+from bertzoo.checkpoints.families.bert import BERT
+from bertzoo.checkpoints.families.distilbert import DISTILBERT
+from bertzoo.checkpoints.families.electra import ELECTRA
+from bertzoo.checkpoints.families.family import Family
+from bertzoo.checkpoints.families.gpt import GPT
+from bertzoo.checkpoints.families.roberta import ROBERTA, XLM_ROBERTA
+
+FAMILIES = {
+    family.model_type: family
+    for family in (BERT, ROBERTA, XLM_ROBERTA, ALBERT, ELECTRA, DISTILBERT, GPT)
+}
+
+__all__ = ["FAMILIES", "Family"]

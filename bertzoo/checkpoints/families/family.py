@@ -1,0 +1,64 @@
+"""What a family's table holds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+TASK_HEADS = {
+    "classifier": "classifier",
+    "span_head": "qa_outputs",
+    "mix.logits": "layer_mix.logits",
+    "mix.scale": "layer_mix.scale",
+}
+GENERATOR = "generator."  # before the tensors of ELECTRA's, which we store beside the discriminator
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    prefix: str  # of the backbone's tensors in a model with a head
+    defaults: dict[str, Any]  # our config values, where they are not BERT's
+    activations: dict[str, str]  # their name: ours
+    classes: dict[str, str]  # our task: the transformers class that holds it, if there is one
+    config: dict[str, str]  # our config field: their key
+    required: dict[str, Any]  # settings that we compute in one way only
+    ignored: frozenset[str]  # keys that change no result
+    # Our attribute path: their name. Several names are laid side by side in one of our weights.
+    backbone: dict[str, str | tuple[str, ...]]
+    heads: dict[str, str]
+    tied: dict[str, str]  # a copy that some files store: its original
+    buffers: str  # a pattern for stored tensors that are not weights
+    kernels_out_first: bool = True  # as torch.nn.Linear stores them, and so every head
+    # A name above: what it is called in a classifier of whole texts, if that differs.
+    in_classifier: dict[str, str] = field(default_factory=dict)
+
+    def class_for(self, task: str) -> str:
+        return self.classes.get(task, self.classes["backbone"])
+
+    @property
+    def pooler(self) -> str:
+        return str(self.backbone.get("pooler", "pooler"))
+
+    def stored_name(self, name: str, architecture: str) -> str:
+        """What a file for this transformers class calls one of the table's tensors."""
+        layer, _, kind = name.rpartition(".")
+        if architecture == self.classes.get("classification") and layer in self.in_classifier:
+            return f"{self.in_classifier[layer]}.{kind}"
+        # Where a family's backbone has no pooler, ours is a part of their head.
+        is_head = name.startswith((*self.heads.values(), GENERATOR)) or (
+            layer == self.pooler and not self.defaults.get("pooler", True)
+        )
+        return name if is_head or architecture == self.classes["backbone"] else self.prefix + name
+
+
+def classes(name: str, **others: str) -> dict[str, str]:
+    """The transformers classes that every encoder has."""
+    return {
+        "backbone": f"{name}Model",
+        "pretraining": f"{name}ForMaskedLM",
+        "masked-tokens": f"{name}ForMaskedLM",
+        "classification": f"{name}ForSequenceClassification",
+        "regression": f"{name}ForSequenceClassification",
+        "tagging": f"{name}ForTokenClassification",
+        "question-answering": f"{name}ForQuestionAnswering",
+        "multiple-choice": f"{name}ForMultipleChoice",
+    } | {task.replace("_", "-"): theirs for task, theirs in others.items()}

@@ -1,0 +1,50 @@
+"""A model as ONNX, with its tokenizer beside it.
+
+One exporter serves every backend, so that all give the same graph. It patches JAX as it works, so
+it always gets a process of its own.
+"""
+
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from bertzoo.backends import backend
+from bertzoo.checkpoints.assembly import in_float32
+from bertzoo.checkpoints.checkpoint import check_can_save_to
+from bertzoo.checkpoints.families import FAMILIES
+from bertzoo.checkpoints.settings import write_settings
+from bertzoo.storage import replacing_files
+from bertzoo.tasks import Task
+from bertzoo.tasks.elsewhere import run_on_backend
+
+
+def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
+    """Write `model.onnx`, `tokenizer.json` and, for the labels, `config.json`.
+
+    The graph is the model's direct call, in float32, for any batch size and length.
+    """
+    if not isinstance(model, Task):
+        raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
+    if not find_spec("jax2onnx"):
+        raise ImportError("Writing ONNX needs jax2onnx. Install bertzoo with the extra [onnx].")
+    path, model = Path(folder).expanduser(), model.product()
+    check_can_save_to(path)
+    if (path / "config.json").exists() and not (path / "model.onnx").exists():
+        raise FileExistsError(f"{path} holds a saved model, whose files would be lost.")
+    model.check_exportable()
+    model = in_float32(model)
+    settings = write_settings(model, FAMILIES[model.backbone.config.family])
+    settings["bertzoo"] |= model.options
+    texts = {
+        "config.json": json.dumps(settings, indent=2, ensure_ascii=False),
+        "tokenizer.json": model.tokenizer.standalone(),
+    }
+    with replacing_files(path) as draft:
+        for name, text in texts.items():
+            (draft / name).write_text(text, encoding="utf-8")
+        run_on_backend("jax", _write_graph, model, draft / "model.onnx")
+
+
+def _write_graph(model: Task, path: Path) -> None:
+    backend().write_onnx(model, model.input_axes, model.output_name, path)

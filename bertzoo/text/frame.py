@@ -1,0 +1,37 @@
+"""The special tokens around a text or a pair, and the room that they leave."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+
+
+class Frame(NamedTuple):
+    """A pair as five runs of tokens: opening, first text, separator, second text, closing."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+    segments: np.ndarray
+
+    @classmethod
+    def of(cls, engine: tokenizers.Tokenizer) -> "Frame":
+        one_token = engine.encode("a", add_special_tokens=False)
+        one_token.truncate(1)
+        sample = engine.post_process(one_token, one_token)
+        first, second = np.flatnonzero(np.equal(sample.special_tokens_mask, 0))
+        starts = np.array([0, first, first + 1, second, second + 1])
+        segments = np.take(sample.type_ids, starts, mode="clip")
+        return cls(np.array(sample.ids, np.int32), starts, segments.astype(np.int32))
+
+    def lengths(self, is_pair: np.ndarray) -> np.ndarray:
+        """The length of each run around empty texts."""
+        runs = np.diff(self.starts, append=len(self.ids))
+        return runs * np.where(is_pair[..., None], [1, 0, 1, 0, 1], [1, 0, 0, 0, 1])
+
+
+def cut_longest_first(lengths: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Shorten the longer side of each pair first. The longer side gets an odd token."""
+    first, second = lengths.T
+    half = (room + (first > second)) // 2
+    first = np.minimum(first, np.maximum(half, room - second))
+    return np.stack([first, np.minimum(second, room - first)], axis=1)

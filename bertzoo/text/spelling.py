@@ -1,0 +1,60 @@
+"""How a vocabulary shows where words begin.
+
+WordPiece      play ##ing
+SentencePiece  ▁play ing     ALBERT and XLM-R
+byte BPE       Ġplay ing     RoBERTa, where Ġ is the space before the word
+"""
+
+import json
+import string
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tokenizers import Regex, pre_tokenizers
+
+_WORD_STARTS = {"ByteLevel": "Ġ", "Metaspace": "▁"}
+_WORDS = pre_tokenizers.Sequence(
+    [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")]
+)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    vocabulary: list[str]
+    pre_tokenizer: Any  # as tokenizer.json states it
+
+    @cached_property
+    def word_start(self) -> str:
+        """The mark on a word's first token, if there is one."""
+        steps = json.dumps(self.pre_tokenizer)
+        return next((mark for step, mark in _WORD_STARTS.items() if f'"{step}"' in steps), "")
+
+    @property
+    def space(self) -> str:
+        """What to put before a part of a text so that it begins with a new word."""
+        return " " if self.word_start == "Ġ" else ""
+
+    @cached_property
+    def continues_a_word(self) -> np.ndarray:
+        """For each token, whether it is a later piece of its word."""
+        if not self.word_start:
+            return np.array([token.startswith("##") for token in self.vocabulary])
+        starts = self.word_start + string.punctuation
+        return np.array([token[:1] not in starts for token in self.vocabulary])
+
+    @cached_property
+    def continuing_ids(self) -> np.ndarray:
+        """For each token, the id of its spelling inside a word, or its own. -1 for a bare mark."""
+        ids = {token: index for index, token in enumerate(self.vocabulary)} | {"": -1}
+        inner = (
+            token.removeprefix(self.word_start) if self.word_start else f"##{token}"
+            for token in self.vocabulary
+        )
+        return np.array([ids.get(token, index) for index, token in enumerate(inner)])
+
+
+def split_words(text: str) -> list[tuple[int, int]]:
+    """The span of each word, punctuation mark and Chinese character, as BERT parts them."""
+    return [span for _, span in _WORDS.pre_tokenize_str(text)]
