@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+BACKENDS = ("jax", "tensorflow", "torch")
 NO_TESTS_MATCHED = 5  # pytest's exit status
 
 
@@ -44,13 +45,14 @@ def environment(folder, *requirement):
 
 
 def wheel_works(tools):
-    """Build the wheel, install it with JAX alone, and run the main job away from the checkout."""
+    """Install the wheel with JAX alone and run the main job. Then add keras-nlp, and test that."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(
             tools / "python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT
         ).check_returncode()
-        programs = environment(folder / "clean", f"{next(folder.glob('*.whl'))}[jax]")
+        wheel = next(folder.glob("*.whl"))
+        programs = environment(folder / "clean", f"{wheel}[jax]")
         result = run(
             programs / "bertzoo",
             "fill-mask",
@@ -59,7 +61,13 @@ def wheel_works(tools):
             KERAS_BACKEND="",
             KERAS_HOME=name,
         )
-        return result.stdout.split()[:4] == ["sport", "0.767", "game", "0.164"]
+        environment(folder / "clean", f"{wheel}[keras-nlp]", "pytest", "torch==2.13.0")
+        command = (programs / "pytest", "-q", "-m", "keras_nlp", "tests/test_keras_nlp.py")
+        backends = BACKENDS if "--large" in sys.argv else BACKENDS[:1]
+        failures = [run(*command, KERAS_BACKEND=name).returncode for name in backends]
+        return result.stdout.split()[:4] == ["sport", "0.767", "game", "0.164"] and not any(
+            failures
+        )
 
 
 def tests_pass(tools, backend):
@@ -75,9 +83,7 @@ def main():
     static = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
     results = {" ".join(each): run(tools / each[0], *each[1:]).returncode == 0 for each in static}
     with ThreadPoolExecutor(2) as pool:
-        jobs = {
-            name: pool.submit(tests_pass, tools, name) for name in ("jax", "tensorflow", "torch")
-        }
+        jobs = {name: pool.submit(tests_pass, tools, name) for name in BACKENDS}
         jobs["wheel"] = pool.submit(wheel_works, tools)
     results |= {name: job.result() for name, job in jobs.items()}
     if failed := [name for name, passed in results.items() if not passed]:

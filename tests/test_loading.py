@@ -1,5 +1,7 @@
+import http.server
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -184,3 +186,26 @@ def test_a_manifest_counts_its_parameters(name):
     assert backbone.count_params() + more_words + more_blocks == preset.parameters
     paper = {"bert-base-uncased": 109_482_240, "bert-large-uncased": 335_141_888}
     assert preset.parameters == paper.get(name, preset.parameters)
+
+
+@pytest.mark.once
+def test_a_private_repository_is_asked_for_with_the_users_token(tmp_path):
+    seen = set()
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.add(self.headers["Authorization"])
+            self.send_error(401)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        result = tiny.run_python(
+            "import bertzoo; bertzoo.presets.tokenizer('team/private')",
+            check=False,
+            HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
+            HF_TOKEN="hf_made_up",
+            HF_HOME=tmp_path,
+        )
+        server.shutdown()
+    assert "Bearer hf_made_up" in seen
+    assert "Could not get team/private from the Hugging Face Hub: 401" in result.stderr

@@ -32,9 +32,10 @@ def read_tensors(files: Files, family: Family) -> Tensors:
         for kind in ("weight", "bias"):
             if f"{special}.{kind}" in tensors:
                 tensors[f"{usual}.{kind}"] = tensors.pop(f"{special}.{kind}")
-    for copy, original in family.tied.items():  # a file may keep either name
-        if copy in tensors:
-            tensors.setdefault(original, tensors[copy])
+    for copy, original in family.tied.items():
+        # A file may keep either. Of two biases transformers uses the copy, and ALBERT's differ.
+        if copy in tensors and (original not in tensors or copy.endswith(".bias")):
+            tensors[original] = tensors[copy]
     return tensors
 
 
