@@ -208,4 +208,4 @@ def test_a_private_repository_is_asked_for_with_the_users_token(tmp_path):
         )
         server.shutdown()
     assert "Bearer hf_made_up" in seen
-    assert "Could not get team/private from the Hugging Face Hub: 401" in result.stderr
+    assert "If it is private, set HF_TOKEN" in result.stderr.splitlines()[-1]

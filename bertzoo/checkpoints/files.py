@@ -88,6 +88,8 @@ class Files:
 
     def _explain(self, error: BaseException) -> OSError:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        if not self.preset and re.search(r"\b40[134]\b", cause):
+            cause += " If it is private, set HF_TOKEN or run `hf auth login`."
         if self.preset or self._revision or "/" in self.name:
             return OSError(f"Could not get {self.name} from the Hugging Face Hub: {cause}")
         return FileNotFoundError(
