@@ -1,6 +1,4 @@
-"""Time inference and fine-tuning beside sentence-transformers and transformers, in one run.
-
-    python benchmarks/compare.py --data sts-train.csv
+"""Time every job beside every peer, in one run: python benchmarks/compare.py
 
 Each contender runs in its own process, in turn, from strings to results. See docs/speed.md.
 """
@@ -8,94 +6,143 @@ Each contender runs in its own process, in turn, from strings to results. See do
 import argparse
 import json
 import os
-import random
-import subprocess
+import re
 import sys
 import tempfile
 from pathlib import Path
-from urllib.request import urlretrieve
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import bertzoo
+from memory import run_measured
+from workloads import write_workloads
 
-STS_B = (
-    "https://raw.githubusercontent.com/sudha93/semanticTextualSimilarity/"
-    "f1ecd82418d9b84e48baef14d499d0fc23430360/stsbenchmark/sts-train.csv"
-)
-PEER = "transformers"
+BACKENDS = ("jax", "torch", "tensorflow")
+F32, BF16, INT8 = "float32", "bfloat16", "int8"
+LEAST_COSINE = {F32: 0.999, BF16: 0.99, INT8: 0.5}  # keras-nlp has another GELU
+
+
+class Turn(NamedTuple):
+    job: str
+    dtype: str
+    library: str
+    setup: str = ""  # "as it comes" or "expert"
+    backend: str = ""
+
+    @property
+    def name(self) -> str:
+        name = f"{self.library} on {self.backend}" if self.backend else self.library
+        return f"{name}, {self.setup}" if self.setup else name
+
+
+def all_turns() -> list[Turn]:
+    """Within a job and dtype, ratios are to the first."""
+    comes, expert, turns = "as it comes", "expert", []
+
+    def add(job: str, dtype: str, *peers: tuple[str, str], keras_nlp: tuple[str, ...] = ()) -> None:
+        turns.extend(Turn(job, dtype, *peer) for peer in peers)
+        for backend in ["torch"] if dtype == INT8 else BACKENDS:
+            turns.extend(Turn(job, dtype, "keras-nlp", setup, backend) for setup in keras_nlp)
+            turns.append(Turn(job, dtype, "bertzoo", "", backend))
+
+    encoder, plain = ("sentence-transformers", ""), ("transformers", comes)
+    runtimes = [(name, setup) for name in ("onnxruntime", "openvino") for setup in (comes, expert)]
+    add("encode", F32, encoder, plain, *runtimes[:2], runtimes[3], keras_nlp=(comes,))
+    add("encode", BF16, encoder, *runtimes[2:], keras_nlp=(expert,))
+    add("encode", INT8, runtimes[1])
+    add("fine-tune", F32, plain, keras_nlp=(comes,))
+    add("fine-tune", BF16, plain, ("transformers", expert), keras_nlp=(comes,))
+    add("pretrain", BF16, ("transformers", ""))
+    add("generate", F32, ("transformers", ""))
+    add("generate", BF16, ("transformers", ""))
+    add("start", F32, ("transformers", ""))
+    return turns
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--data", type=Path, help="STS-B's sts-train.csv; else it is downloaded")
-    parser.add_argument("--model", default="bert-base-uncased")
+    parser.add_argument("--model", default="bert-base-uncased", help="or another BERT preset")
     parser.add_argument("--vocabulary", help="a vocab.txt: run offline, with random weights")
-    parser.add_argument("--backends", nargs="+", default=["jax", "torch", "tensorflow"])
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "mixed_bfloat16"])
-    parser.add_argument("--texts", type=int, default=600, help="sentences to encode")
-    parser.add_argument("--steps", type=int, default=5, help="timed steps of fine-tuning")
-    parser.add_argument("--batch-size", type=int, default=32, help="pairs a step")
+    parser.add_argument("--only", default="", help='a pattern for "job dtype library on backend"')
+    parser.add_argument("--keras-nlp", help="a Python that has that extra; else it is left out")
+    parser.add_argument("--scale", type=int, default=1, help="times the work. For a GPU, 50")
     return parser.parse_args()
 
 
-def prepare(options: argparse.Namespace, folder: Path) -> None:
-    """Write the job that all contenders read: one checkpoint and one sample of the data."""
-    data = options.data or urlretrieve(STS_B, folder / "sts-train.csv")[0]
-    pairs, scores = bertzoo.read(data, text=5, pair=6, label=4, extra_cells=True)
-    rng, warm_up = random.Random(0), 2
-    chosen = rng.choices(range(len(pairs)), k=(warm_up + options.steps) * options.batch_size)
-    job = {
-        "texts": rng.choices([text for pair in pairs for text in pair], k=options.texts),
-        "pairs": [pairs[index] for index in chosen],
-        "scores": [scores[index] for index in chosen],
-        "batch_size": options.batch_size,
-        "warm_up": warm_up,
-        "model": options.model,
-        "vocabulary": options.vocabulary,
-    }
-    (folder / "job.json").write_text(json.dumps(job))
-    contend("checkpoint", "float32", folder, options.backends[0])
+def take(turn: Turn, folder: Path, python: str) -> dict[str, Any]:
+    os.environ.update(KERAS_BACKEND=turn.backend or "torch", TF_CPP_MIN_LOG_LEVEL="3")
+    script = Path(__file__).with_name("turn.py")
+    _, seconds, peak = run_measured(script, folder, *turn[:4], python=python)
+    result = json.loads((folder / "result.json").read_text())
+    if turn.job == "start":
+        result["figures"]["seconds"] = seconds
+    return result | {"peak": peak}
 
 
-def contend(name: str, dtype: str, folder: Path, backend: str) -> None:
-    script = Path(__file__).with_name("contenders.py")
-    variables = os.environ | {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"}
-    command = [sys.executable, script, name, dtype, folder]
-    result = subprocess.run(command, env=variables, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{name} on {backend} failed:\n{result.stderr}")
+def agreement(turn: Turn, result: dict[str, Any], reference: Any) -> str:
+    """Stops the run if a contender's outputs are not those of the job's first."""
+    if turn.job == "encode":
+        a, b = (np.array(each) for each in (result["outputs"], reference))
+        cosine = np.min((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
+        agrees, shown = cosine >= LEAST_COSINE[turn.dtype], f"{cosine:.4f}"
+    else:  # rounding may send a long continuation another way
+        agrees = turn.dtype != F32 or result["outputs"] == reference
+        shown = "same" if reference and result["outputs"] == reference else ""
+    if not agrees:
+        sys.exit(f"The outputs of {turn.name} differ {shown}, so the times do not compare.")
+    return shown
+
+
+def report(
+    job: str, turns: list[Turn], folder: Path, options: Any, limits: dict[str, float]
+) -> None:
+    firsts: dict[str, dict[str, float]] = {}
+    for turn in turns:
+        result = take(
+            turn, folder, options.keras_nlp if turn.library == "keras-nlp" else sys.executable
+        )
+        figures, cells = result["figures"], [turn.dtype, turn.name]
+        if not firsts:
+            reference = result["outputs"]
+            names = [
+                "Precision",
+                "Library",
+                *figures,
+                "Limit",
+                "First call, s",
+                "Peak, MB",
+                "Agrees",
+            ]
+            print(f"\n### {job}\n\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
+        first = firsts.setdefault(turn.dtype, figures)
+        for name, value in figures.items():
+            ratio = value / first[name] if name.endswith("/s") else first[name] / value
+            cells.append(f"{value:,.{int(value < 100)}f} ({ratio:.2f})")
+        operations = result["operations_per_token"] * next(iter(figures.values()))
+        cells.append(f"{operations / 1e9 / limits[turn.dtype]:.0%}" if operations else "")
+        cells += [f"{result['first_call']:.1f}", f"{result['peak']:,.0f}"]
+        print(f"| {' | '.join([*cells, agreement(turn, result, reference)])} |", flush=True)
 
 
 def main() -> None:
     options = arguments()
+    turns = [
+        turn
+        for turn in all_turns()
+        if re.search(options.only, f"{turn.job} {turn.dtype} {turn.name}")
+        and (turn.library != "keras-nlp" or options.keras_nlp)
+    ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        prepare(options, folder)
-        print(
-            "| dtype | library | encode, tokens/s | ratio | first call, s | lowest cosine ", end=""
-        )
-        print("| fine-tune, tokens/s | ratio |\n" + "|---" * 8 + "|")
-        for dtype in options.dtypes:
-            results = {}
-            for backend in [PEER, *options.backends]:
-                contend(PEER if backend == PEER else "bertzoo", dtype, folder, backend)
-                ours = results[backend] = dict(np.load(folder / "result.npz"))
-                peer = results[PEER]
-                cosine = (unit(ours["vectors"]) * unit(peer["vectors"])).sum(axis=1).min()
-                print(
-                    f"| {dtype} | {backend if backend == PEER else f'bertzoo on {backend}'} "
-                    f"| {ours['encode']:,.0f} | {ours['encode'] / peer['encode']:.2f} "
-                    f"| {ours['first_call']:.1f} | {cosine:.5f} "
-                    f"| {ours['fine_tune']:,.0f} | {ours['fine_tune'] / peer['fine_tune']:.2f} |",
-                    flush=True,
-                )
-                if cosine < (0.9999 if dtype == "float32" else 0.99):
-                    sys.exit("The vectors differ from the peer's, so the times are not comparable.")
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        write_workloads(folder, options.data, options.model, options.vocabulary, options.scale)
+        jobs = list(dict.fromkeys(turn.job for turn in turns))
+        needed = {*jobs, *(turn.library for turn in turns)}
+        take(Turn("prepare", " ".join(needed), "setup"), folder, sys.executable)
+        limits = take(Turn("limit", "", "setup"), folder, sys.executable)["figures"]
+        print("Matrix products, GFLOP/s:", ", ".join(f"{k} {v:,.0f}" for k, v in limits.items()))
+        for job in jobs:
+            report(job, [turn for turn in turns if turn.job == job], folder, options, limits)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from memory import run_measured
-
 import bertzoo
 from bertzoo.data.token_cache import cached_documents
+
+from memory import run_measured
 
 
 def write_corpus(source: str, path: Path, megabytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Peak memory of a process, for the benchmarks that show it staying flat."""
+"""Peak memory of a process, for the benchmarks."""
 
 import os
 import subprocess
@@ -6,10 +6,10 @@ import sys
 import time
 
 
-def run_measured(*arguments: object) -> tuple[str, float, float]:
+def run_measured(*arguments: object, python: str = sys.executable) -> tuple[str, float, float]:
     """Run Python with these arguments: its stdout, its seconds, and its peak memory in MB."""
     started = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
+    command = [python, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

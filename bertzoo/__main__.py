@@ -1,3 +1,3 @@
-from bertzoo.cli import main
+from bertzoo.cli import launch
 
-main()
+launch()

@@ -33,7 +33,7 @@ def load(
     Args:
         task: By default, whatever the checkpoint was trained for, with its head and labels.
         dtype: "float32", "mixed_bfloat16", "mixed_float16", or "auto" for the fastest of them on
-            this hardware. By default, Keras's global policy.
+            this hardware. By default, Keras's global policy. "int8" is for PyTorch on a CPU.
         weights: False gives fresh weights, and lets options such as `num_layers` set the size.
         revision: A branch, tag or commit on the hub.
         options: `max_length`, `tokenizer`, `add_tokens`, `dropout`, and the task's own.
@@ -46,7 +46,7 @@ def load(
     if _is_keras_file(source):
         model = read_keras_file(Path(source).expanduser())
         as_saved = task in (None, model.task) and policy == model.dtype_policy.name
-        if as_saved and weights and not options:
+        if as_saved and weights and not options and dtype != "int8":
             return model
         checkpoint = Checkpoint.from_model(model.product(), os.fspath(source))
     else:
@@ -56,9 +56,12 @@ def load(
     given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)
     max_length, add_tokens = options.pop("max_length", None), options.pop("add_tokens", None)
-    return assemble(
+    model = assemble(
         checkpoint, task, policy, weights, options, own_tokenizer, max_length, add_tokens
     )
+    if dtype == "int8":
+        model.backbone.use_int8()
+    return model
 
 
 def tokenizer(source: Any) -> Tokenizer:

@@ -19,6 +19,7 @@ NO_TESTS_MATCHED = 5  # pytest's exit status
 def run(*command, cwd=ROOT, **variables):
     """Run a command, print its output in one piece, and return it with its exit status."""
     command = [str(part) for part in command]
+    variables["PYTHONDONTWRITEBYTECODE"] = ""  # tests start many processes, which each import much
     result = subprocess.run(
         command,
         cwd=cwd,

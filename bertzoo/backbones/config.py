@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bertzoo.layers.activations import ACTIVATIONS
+from bertzoo.backends.plain import ACTIVATIONS
 from bertzoo.notices import did_you_mean
 from bertzoo.text.inputs import check_count
 

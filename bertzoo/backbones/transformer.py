@@ -10,8 +10,10 @@ from bertzoo import layers
 from bertzoo.backbones.config import TransformerConfig
 from bertzoo.backbones.recompute import recomputed
 from bertzoo.backbones.saving import AtomicallySaved
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.layers.attention import Pick
 from bertzoo.layers.embeddings import columns
+from bertzoo.layers.pooling import pool
 from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.text.sequences import PADDED_KEYS
 
@@ -92,13 +94,17 @@ class Transformer(AtomicallySaved):
         hidden_states: bool = False,
         attention_maps: bool = False,
         caches: list[layers.KeyValueCache] | None = None,
+        pick: Pick | None = None,
     ) -> dict[str, Any]:
         """Returns `sequence_output` (B, L, H) and, with a pooler, `pooled_output` (B, H).
 
         On request also `hidden_states`, a list that starts with the embeddings, and
         `attention_maps`, a list of one (B, N, L, L) a block. With `caches`, one a block, the
-        inputs bring their own `attention_mask`.
+        inputs bring their own `attention_mask`. With `pick`, the last block finishes only the
+        vectors that it takes, and they are the one output.
         """
+        if training:
+            self.check_trainable()
         _check_keys(inputs, *["attention_mask"] * bool(caches))
         mask = inputs["attention_mask"] if caches else _attention_mask(inputs, self.config.causal)
         x = self.embeddings(
@@ -113,16 +119,19 @@ class Transformer(AtomicallySaved):
             block = self.blocks[index % len(self.blocks)]
             if attention_maps:
                 maps.append(block.attention.maps(x, mask))
+            cache = caches[index] if caches else None
+            if pick and index == self.config.num_layers - 1:
+                return {"sequence_output": block.call(x, mask, training, cache, pick)}
             if training and self.recompute:
                 x = recomputed(block, x, mask)
             else:
-                x = block(x, mask, training=training, cache=caches[index] if caches else None)
+                x = block.call(x, mask, training, cache)
             if hidden_states:
                 states.append(x)
 
         outputs = {"sequence_output": x}
         if self.config.pooler:
-            outputs["pooled_output"] = self.pooler(_first_tokens(x, inputs))
+            outputs["pooled_output"] = self.pooler(pool(x, inputs, "cls"))
         if hidden_states:
             outputs["hidden_states"] = states
         if attention_maps:
@@ -152,6 +161,20 @@ class Transformer(AtomicallySaved):
             shape = (rows, config.num_heads, length, length)
             outputs["attention_maps"] = [keras.KerasTensor(shape) for _ in range(config.num_layers)]
         return outputs
+
+    def projections(self) -> list[layers.Projection]:
+        """Those of the blocks, where nearly all of the time goes."""
+        return [each for block in self.blocks for each in block.projections()]
+
+    def use_int8(self) -> None:
+        for projection in self.projections():
+            projection.int8 = True
+
+    def check_trainable(self) -> None:
+        if self.blocks[0].attention.qkv.int8:
+            raise ValueError(
+                'dtype="int8" is for inference only. To train, load with dtype="auto".'
+            )
 
     @property
     def input(self) -> dict[str, keras.KerasTensor]:
@@ -213,10 +236,3 @@ def _own_text(inputs: dict[str, Tensor]) -> Tensor:
         real = ops.cast(inputs["padding_mask"], "bool")[:, None, None, :]
         return ops.logical_or(real, ops.logical_not(ops.any(real, axis=-1, keepdims=True)))
     return None
-
-
-def _first_tokens(x: Tensor, inputs: dict[str, Tensor]) -> Tensor:
-    if "first_tokens" not in inputs:
-        return x[:, 0]
-    all_tokens = ops.reshape(x, (-1, x.shape[-1]))
-    return backend().take_rows(all_tokens, ops.maximum(inputs["first_tokens"], 0))

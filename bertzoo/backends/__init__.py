@@ -8,6 +8,8 @@ import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from bertzoo.backends.plain import Backend
 
@@ -22,4 +24,7 @@ def backend() -> "Backend":
     name = keras.config.backend()
     if name not in ("jax", "torch", "tensorflow"):
         raise ValueError(f"KERAS_BACKEND is {name}; bertzoo runs on jax, torch or tensorflow.")
+    # Once it has seen so large a block freed, glibc keeps smaller ones for reuse. Else a batch's
+    # buffers may go back to the system after each layer, which costs up to a fifth of the time.
+    np.empty(2**25 - 2**16, np.uint8)
     return importlib.import_module(f"bertzoo.backends.{name}").Backend()

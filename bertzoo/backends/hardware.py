@@ -1,5 +1,6 @@
 """What the machine runs fast, and the choices that follow from it."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -15,28 +16,47 @@ _POLICIES = ("float32", "mixed_bfloat16", "mixed_float16")
 
 def choose_policy(dtype: str | keras.DTypePolicy | None) -> str:
     """The name of the dtype policy that a `dtype=` option stands for."""
-    if dtype == "auto":
+    if dtype == "int8":
+        _check_int8()
+    if dtype in ("auto", "int8"):  # only the large products are in int8
         return _fastest_policy()
     policy = dtype or keras.config.dtype_policy()
     name = getattr(policy, "name", policy)
     if name not in _POLICIES:
         # Half-precision weights would swallow the small updates of fine-tuning.
-        raise ValueError(f"The dtype must be {', '.join(_POLICIES)} or auto, not {name!r}.")
+        raise ValueError(f"The dtype must be {', '.join(_POLICIES)}, int8 or auto, not {name!r}.")
     return name
 
 
 def _fastest_policy() -> str:
     if accelerators := backend().accelerators():
         return "mixed_bfloat16" if accelerators[0].has_bfloat16 else "mixed_float16"
+    return "mixed_bfloat16" if _cpu_has("avx512_bf16", "amx_bf16") else "float32"
+
+
+def _check_int8() -> None:
+    # Without VNNI, a CPU's sums of 8-bit products overflow.
+    has_kernel = backend().has_int8 and _cpu_has("avx512_vnni", "avx_vnni")
+    if not has_kernel or backend().accelerators():
+        raise ValueError(
+            'int8 needs KERAS_BACKEND=torch, on a Linux CPU with VNNI. Elsewhere use dtype="auto".'
+        )
+
+
+def _cpu_has(*flags: str) -> bool:
     cpu_info = Path("/proc/cpuinfo")
-    flags = cpu_info.read_text().split() if cpu_info.exists() else []
-    return "mixed_bfloat16" if {"avx512_bf16", "amx_bf16"} & set(flags) else "float32"
+    return cpu_info.exists() and not set(flags).isdisjoint(cpu_info.read_text().split())
 
 
 def tokens_per_batch() -> int:
     """The size of an inference batch that keeps the device busy."""
     # On a CPU, XLA gets a larger batch's buffers anew from the system at every call, which is slow.
     return 32768 if backend().accelerators() else 1024
+
+
+def tokens_for_narrow_rows() -> float:
+    """The least inference job that repays more shapes. A GPU is no faster for narrow rows."""
+    return math.inf if backend().accelerators() else 30_000 * backend().compiles
 
 
 def sequences_per_decoding() -> int:

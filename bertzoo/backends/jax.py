@@ -2,8 +2,9 @@
 
 import functools
 import math
+import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,18 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from bertzoo.backends import Tensor, plain
+from bertzoo.backends.prepared import prepared
 from bertzoo.text.sequences import PADDED_KEYS
 
 
 class Backend(plain.Backend):
+    def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        if jax.default_backend() != "cpu":
+            return super().blank(shape, dtype)
+        # Whole pages, since JAX copies an array that is not aligned.
+        pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+        return jax.device_put(np.frombuffer(pages, dtype).reshape(shape))
+
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         rows = _project(
@@ -39,17 +48,17 @@ class Backend(plain.Backend):
         return _contract(axes, a, b)
 
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
-        weights = model.weights
+        weights, read = model.weights, _weight_reader(model)
 
         @jax.jit
         def pure(values: list[Tensor], inputs: dict[str, Tensor]) -> Any:
             with keras.StatelessScope(list(zip(weights, values, strict=True))):
                 return function(inputs)
 
-        return lambda inputs: pure([_local(weight.value) for weight in weights], inputs)
+        return lambda inputs: pure(read(), inputs)
 
     def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
-        weights = model.weights
+        weights, read = model.weights, _weight_reader(model)
 
         @functools.partial(jax.jit, donate_argnums=2)  # so the cache is written in place
         def pure(values: list[Tensor], inputs: dict[str, Tensor], cache: list[Tensor]) -> Any:
@@ -57,17 +66,8 @@ class Backend(plain.Backend):
                 return function(inputs, cache)
 
         def start(cache: list[Tensor]) -> plain.Function:
-            exact = [_local(weight.value) for weight in weights]
-
-            @functools.cache
-            def rounded() -> list[Tensor]:  # once, since a step's time goes into reading them
-                return [
-                    value.astype(model.compute_dtype) if weight.name == "kernel" else value
-                    for weight, value in zip(weights, exact, strict=True)
-                ]
-
             def step(inputs: dict[str, Any]) -> Tensor:
-                values = exact if _is_lone_row(inputs["token_ids"].size) else rounded()
+                values = read(exact=_is_lone_row(inputs["token_ids"].size))
                 outputs, cache[:] = pure(values, inputs, cache)
                 return outputs
 
@@ -131,6 +131,20 @@ def _was_launched() -> bool:
     counts = ("KERAS_DISTRIBUTION_NUM_PROCESSES", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
     in_pod = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
     return in_pod or any(int(os.environ.get(name, 1)) > 1 for name in counts)
+
+
+def _weight_reader(model: keras.Model) -> Callable[..., list[Tensor]]:
+    """The weights' current values. Unless `exact`, the large kernels come rounded already."""
+    weights, dtype = model.weights, model.compute_dtype
+    large = {id(each.kernel) for each in model.backbone.projections() if dtype != "float32"}
+
+    def rounded(value: Tensor) -> Tensor:
+        return prepared(value, dtype, lambda: _local(value).astype(dtype))
+
+    return lambda exact=False: [
+        (rounded if id(weight) in large and not exact else _local)(weight.value)
+        for weight in weights
+    ]
 
 
 def _local(value: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from keras import ops
 
 from bertzoo.backends import Tensor
 
+ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu", "tanh")
+
 Function = Callable[[dict[str, Tensor]], Any]
 Reading = Callable[[dict[str, Tensor], list[Tensor]], tuple[Tensor, list[Tensor]]]  # with a cache
 Decoder = Callable[[list[Tensor]], Function]  # from an empty cache to the function for a step
@@ -42,14 +44,26 @@ class Replicas:
 
 class Backend:
     compiles = True  # whether a new input shape costs a compilation
+    has_int8 = False
 
     @property
     def compiles_training(self) -> bool:
         return self.compiles
 
+    def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        """Zeros that will be overwritten, and so need take no memory until then."""
+        return ops.zeros(shape, dtype)
+
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         """`x @ kernel + bias`, computed in the dtype of `x`."""
         return ops.matmul(x, ops.cast(kernel, x.dtype)) + ops.cast(bias, x.dtype)
+
+    def project_activated(self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str) -> Tensor:
+        return self.activate(self.project(x, kernel, bias), activation)
+
+    def project_int8(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        """The same in 8-bit integers, without a gradient. Only PyTorch is faster for it."""
+        raise NotImplementedError
 
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         """`x @ table.T + bias`, with a float32 result."""
@@ -62,16 +76,31 @@ class Backend:
         """(B, L, H) at each row's own positions, (B, P), to (B, P, H)."""
         return ops.take_along_axis(x, positions[..., None], axis=1)
 
+    def activate(self, x: Tensor, name: str) -> Tensor:
+        """By one of `ACTIVATIONS`."""
+        if name.startswith("gelu"):
+            return self.gelu(x) if name == "gelu" else ops.gelu(x, approximate=True)
+        return getattr(ops, name)(x)
+
     def gelu(self, x: Tensor) -> Tensor:
         return ops.gelu(x, approximate=False)
 
     def normalize(self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
-        """Layer normalisation of the last axis, with a float32 result."""
-        return ops.layer_normalization(ops.cast(x, "float32"), gamma, beta, -1, epsilon)
+        """Layer normalisation of the last axis, worked out in float32."""
+        normal = ops.layer_normalization(ops.cast(x, "float32"), gamma, beta, -1, epsilon)
+        return ops.cast(normal, x.dtype)
 
     def contract(self, axes: str, a: Tensor, b: Tensor) -> Tensor:
         """An einsum with a float32 result."""
         return ops.cast(ops.einsum(axes, a, b), "float32")
+
+    def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
+        """(B, L, 3 × N × D) to queries, keys and values, each (B, L, N, D)."""
+        shape = (*ops.shape(qkv)[:2], heads, qkv.shape[-1] // (3 * heads))
+        return [ops.reshape(part, shape) for part in ops.split(qkv, 3, axis=-1)]
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        return ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3]))
 
     def attention_weights(self, query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
         """(B, N, Q, K), in float32: half precision is too coarse for a softmax."""
@@ -111,24 +140,28 @@ class Backend:
         # On a CPU, XLA would widen a half-precision cache to write to it, and so copy it.
         return compute_dtype if self.accelerators() else "float32"
 
-    def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-        """`attend` on arrays (B × N, L, D), the order in which a cache is read without a copy."""
-        scores = self.contract("NQD,NKD->NQK", query / math.sqrt(query.shape[-1]), key)
-        weights = ops.cast(ops.softmax(ops.where(mask, scores, -1e30)), value.dtype)
-        return self.contract("NQK,NKD->NQD", weights, value)
-
-    def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
-        """`cache` with `new` from `start` on, along axis 1. It may be changed in place."""
-        return ops.slice_update(cache, ops.stack([0 * start, start, 0 * start]), new)
+    def attend_cached(self, qkv: Sequence[Tensor], cache: Any, mask: Tensor) -> Tensor:
+        """Store the new keys and values in a `KeyValueCache`, then `attend` over all its slots."""
+        dtype, (rows, length, heads, width) = qkv[0].dtype, qkv[0].shape
+        query, key, value = (
+            ops.cast(ops.reshape(ops.swapaxes(part, 1, 2), (-1, length, width)), cache.keys.dtype)
+            for part in qkv
+        )
+        corner = ops.stack([0 * cache.start, cache.start, 0 * cache.start])
+        cache.keys = ops.slice_update(cache.keys, corner, key)
+        cache.values = ops.slice_update(cache.values, corner, value)
+        scores = self.contract("NQD,NKD->NQK", query / math.sqrt(width), cache.keys)
+        weights = ops.softmax(ops.where(ops.repeat(mask[:, 0], heads, 0), scores, -1e30))
+        mixed = self.contract("NQK,NKD->NQD", ops.cast(weights, value.dtype), cache.values)
+        return ops.cast(ops.swapaxes(ops.reshape(mixed, (rows, heads, length, width)), 1, 2), dtype)
 
     def compile_decoder(self, model: keras.Model, function: Reading) -> Decoder:
         """A fast form of `function`, for one run over fixed weights. It keeps the cache itself."""
 
         def start(cache: list[Tensor]) -> Function:
             def step(inputs: dict[str, Any]) -> Tensor:
-                outputs, cache[:] = function(
-                    keras.tree.map_structure(ops.convert_to_tensor, inputs), cache
-                )
+                tensors = {name: ops.convert_to_tensor(each) for name, each in inputs.items()}
+                outputs, cache[:] = function(tensors, cache)
                 return outputs
 
             return step

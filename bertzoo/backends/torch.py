@@ -1,50 +1,91 @@
 """PyTorch."""
 
-import contextvars
-import functools
 import math
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 from torch import distributed
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
-from bertzoo.backends import Tensor, plain
+from bertzoo.backends import Tensor, onednn, plain
+from bertzoo.backends.prepared import forget, prepared
 from bertzoo.notices import warn
 
-_ROUNDED: contextvars.ContextVar[Any] = contextvars.ContextVar("rounded", default=None)
+_FEW = 16  # queries, for which one call is quicker than several however good
 
 
 class Backend(plain.Backend):
     compiles = False
+    has_int8 = onednn.is_available()
+
+    def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return keras.ops.convert_to_tensor(torch.from_numpy(np.zeros(shape, dtype)))
 
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        if onednn.takes(x):
+            return onednn.project(x, kernel, bias)
         return functional.linear(x, _rounded(kernel, x.dtype).T, _rounded(bias, x.dtype))
 
+    def project_activated(self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str) -> Tensor:
+        if onednn.takes(x) and onednn.fuses(activation):
+            return onednn.project(x, kernel, bias, activation)
+        return super().project_activated(x, kernel, bias, activation)
+
+    def project_int8(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        with torch.no_grad():
+            return onednn.project_int8(x, kernel, bias)
+
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+        if onednn.takes(x) and not torch.is_grad_enabled():
+            return onednn.multiply(x, table, table, bias).float()
         return functional.linear(x, _rounded(table, x.dtype), bias.to(x.dtype)).float()
 
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
-        return functional.embedding(indices, table)
+        is_large = table.is_cpu and table.dtype == torch.float32 and table.nbytes > 2**25
+        return (
+            _RowLookup.apply(indices, table) if is_large else functional.embedding(indices, table)
+        )
 
     def gelu(self, x: Tensor) -> Tensor:
         return functional.gelu(x)
 
     def normalize(self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
-        return functional.layer_norm(x.float(), gamma.shape, gamma, beta, epsilon)
+        # A CPU's kernel takes half precision with float32 weights, and widens it as it reads.
+        wide = x if x.is_cpu else x.float()
+        return functional.layer_norm(wide, gamma.shape, gamma, beta, epsilon).to(x.dtype)
+
+    def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
+        return qkv.unflatten(-1, (3, heads, -1)).unbind(2)
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        return x.flatten(2)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, dropout: float, seeds: Any
     ) -> Tensor:
-        by_head = (part.transpose(1, 2) for part in (query, key, value))
-        return functional.scaled_dot_product_attention(*by_head, mask, dropout).transpose(1, 2)
+        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+        if query.is_cpu and (dropout or query.dtype == torch.bfloat16) and query.shape[2] > _FEW:
+            # There the fused kernel has no dropout, and takes bfloat16 at under half this speed.
+            scores = (query / math.sqrt(query.shape[-1])) @ key.mT
+            if mask is not None:
+                scores += torch.where(mask, 0.0, -math.inf).to(scores.dtype)
+            return (self.dropout(scores.softmax(-1), dropout, seeds) @ value).transpose(1, 2)
+        mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+        return mixed.transpose(1, 2)
 
     def dropout(self, x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
-        return functional.dropout(x, rate) if rate else x
+        if not rate or not x.is_cpu:
+            return functional.dropout(x, rate) if rate else x
+        # A CPU draws one number at a time, so each draw of 64 bits serves four elements.
+        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        noise = draws.view(torch.int16)[: x.numel()].view(x.shape)
+        keep = noise.ge_(int(rate * 2**16) - 2**15).to(x.dtype)
+        return (x * keep).mul_(1 / (1 - rate))
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -52,32 +93,28 @@ class Backend(plain.Backend):
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
         def run(inputs: dict[str, Any]) -> Any:
             with torch.no_grad():
-                return function(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
+                return function(
+                    {name: keras.ops.convert_to_tensor(it) for name, it in inputs.items()}
+                )
 
         return run
 
     def cache_dtype(self, compute_dtype: str) -> str:
         return compute_dtype
 
-    def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-        return functional.scaled_dot_product_attention(
-            query[None], key[None], value[None], mask[None]
-        )[0]
-
-    def write_slots(self, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
-        cache[:, start : start + new.shape[1]] = new
-        return cache
+    def attend_cached(self, qkv: Sequence[Tensor], cache: Any, mask: Tensor) -> Tensor:
+        (query, key, value), start = qkv, int(cache.start)
+        rows, length, heads, _ = query.shape
+        keys, values = (
+            each.unflatten(0, (rows, heads)).transpose(1, 2)[:, : start + length]
+            for each in (cache.keys, cache.values)
+        )
+        keys[:, start:], values[:, start:] = key, value  # views, so this writes the cache
+        return self.attend(query, keys, values, mask[..., : start + length], 0.0, None)
 
     def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
-        plain_start = super().compile_decoder(model, function)
-
-        def start(cache: list[Tensor]) -> plain.Function:
-            # A step's time goes into reading the weights, so round them once.
-            context = contextvars.copy_context()
-            context.run(_ROUNDED.set, {})
-            return functools.partial(context.run, torch.no_grad()(plain_start(cache)))
-
-        return start
+        start = super().compile_decoder(model, function)
+        return lambda cache: torch.no_grad()(start(cache))
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
@@ -123,11 +160,24 @@ class Backend(plain.Backend):
 
 
 def _rounded(weight: Tensor, dtype: Any) -> Tensor:
-    if (known := _ROUNDED.get()) is None:
+    if torch.is_grad_enabled() or weight.dtype == dtype or weight.is_meta:
+        forget(weight)
         return weight.to(dtype)
-    if weight not in known:
-        known[weight] = weight.to(dtype)
-    return known[weight]
+    return prepared(weight, (weight._version, weight.data_ptr(), dtype), lambda: weight.to(dtype))
+
+
+class _RowLookup(torch.autograd.Function):
+    """torch would write 94 MB of zeros for BERT's gradient. NumPy gets them from the system."""
+
+    @staticmethod
+    def forward(context: Any, indices: Tensor, table: Tensor) -> Tensor:
+        context.indices, context.shape = indices, table.shape
+        return functional.embedding(indices, table)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        zeros = torch.from_numpy(np.zeros(context.shape, np.float32))
+        return None, zeros.index_add_(0, context.indices.ravel(), gradient.flatten(0, -2))
 
 
 class FusedAdamW(keras.optimizers.AdamW):
@@ -174,4 +224,5 @@ class FusedAdamW(keras.optimizers.AdamW):
                 eps=self.epsilon / math.sqrt(1 - self.beta_2 ** (step + 1)),
                 maximize=False,
             )
+            torch.autograd.graph.increment_version(weights)  # so that no rounded copy outlives them
         self.iterations.assign_add(1)

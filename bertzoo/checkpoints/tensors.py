@@ -60,7 +60,9 @@ def _open(path: Path) -> Tensors:
     if path.suffix == ".bin":
         return {name: tensor.view for name, tensor in read_torch_file(path).items()}
     try:
-        file = safetensors.safe_open(path, framework="numpy")
+        file = safetensors.safe_open(
+            path, framework="numpy", backend="pread"
+        )  # a map would count twice
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged or cut off: {error}") from None
     return {name: functools.partial(file.get_tensor, name) for name in file.keys()}  # noqa: SIM118

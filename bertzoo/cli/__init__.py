@@ -47,6 +47,18 @@ def _options(
         raise typer.Exit
 
 
+def launch() -> None:
+    """The installed command. One that trains starts itself again, to get huge pages from glibc.
+
+    XLA takes a step's gigabytes anew from the system each time, in a quarter of the step's time.
+    """
+    trains = sys.argv[1:2] in (["train"], ["pretrain"])
+    if trains and sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # read only as a process starts
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | huge_pages)
+    main()
+
+
 def main() -> None:
     # TensorFlow's start-up chatter would bury our errors. Under XLA its oneDNN ops are not used.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

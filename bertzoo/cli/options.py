@@ -12,7 +12,7 @@ from bertzoo.data.reading import Layout
 DEFAULT_MODEL = "bert-base-uncased"
 
 Model = Annotated[str, Option(help="A preset, a Hugging Face id, a folder or a .keras file.")]
-Dtype = Annotated[str, Option(help="float32, mixed_bfloat16, mixed_float16 or auto.")]
+Dtype = Annotated[str, Option(help="float32, mixed_bfloat16, mixed_float16, int8 or auto.")]
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 NoAnswer = Annotated[
     bool, Option("--no-answer", help="Allow the empty answer, for a published SQuAD 2.0 model.")

@@ -1,13 +1,15 @@
 """Multi-head self-attention."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras import ops
 
 from bertzoo.backends import Tensor, backend
 from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.projection import InputShape, Projection
+
+Pick = Callable[[Tensor], Tensor]  # takes the vectors that will be read out of (B, L, H)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -42,25 +44,25 @@ class SelfAttention(keras.Layer):
         attention_mask: Tensor = None,
         training: bool = False,
         cache: KeyValueCache | None = None,
+        pick: Pick | None = None,
     ) -> Tensor:
-        """(B, L, H) to (B, L, H). With a `cache`, the keys are its T slots: the mask ends in T."""
-        query, key, value = self._split_heads(x)
+        """(B, L, H) to (B, L, H), or to the part of that which `pick` takes.
+
+        With a `cache`, the keys are its T slots: the mask ends in T.
+        """
+        query, key, value = backend().split_heads(self.qkv.call(x), self.num_heads)
         if cache:
-            mixed = cache.attend(query, key, value, attention_mask)
+            mixed = backend().attend_cached((query, key, value), cache, attention_mask)
         else:
             dropout = self.dropout if training else 0.0
             mixed = backend().attend(query, key, value, attention_mask, dropout, self.seeds)
-        return self.out(ops.reshape(mixed, ops.shape(x)))
+        mixed = backend().join_heads(mixed)
+        return self.out.call(pick(mixed) if pick else mixed)
 
     def maps(self, x: Tensor, attention_mask: Tensor = None) -> Tensor:
         """(B, N, L, L): the share of its attention that each query gives each key."""
-        query, key, _ = self._split_heads(x)
+        query, key, _ = backend().split_heads(self.qkv.call(x), self.num_heads)
         return backend().attention_weights(query, key, attention_mask)
-
-    def _split_heads(self, x: Tensor) -> list[Tensor]:
-        """Queries, keys and values, each (B, L, N, D)."""
-        shape = (*ops.shape(x)[:2], self.num_heads, self.hidden_size // self.num_heads)
-        return [ops.reshape(part, shape) for part in ops.split(self.qkv(x), 3, axis=-1)]
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:
         return x_shape

@@ -1,12 +1,15 @@
-"""The block that a transformer repeats."""
+"""The block that a transformer repeats.
+
+Its parts are run by `call`: on a short text, the checks in Keras's `__call__` would take longer
+than the arithmetic.
+"""
 
 from typing import Any
 
 import keras
 
 from bertzoo.backends import Tensor, backend
-from bertzoo.layers.activations import ACTIVATIONS
-from bertzoo.layers.attention import SelfAttention
+from bertzoo.layers.attention import Pick, SelfAttention
 from bertzoo.layers.cache import KeyValueCache
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import InputShape, Projection
@@ -25,7 +28,7 @@ class FeedForward(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.activation = ACTIVATIONS[activation]
+        self.activation = activation
         self.up = Projection(intermediate_size, stddev, dtype=self.dtype_policy, name="up")
         self.down = Projection(hidden_size, stddev, dtype=self.dtype_policy, name="down")
 
@@ -34,7 +37,7 @@ class FeedForward(keras.Layer):
         self.down.build(self.up.compute_output_shape(input_shape))
 
     def call(self, x: Tensor) -> Tensor:
-        return self.down(self.activation(self.up(x)))
+        return self.down.call(self.up.activated(x, self.activation))
 
     def compute_output_shape(self, input_shape: InputShape) -> InputShape:
         return input_shape
@@ -84,15 +87,24 @@ class EncoderBlock(keras.Layer):
         attention_mask: Tensor = None,
         training: bool = False,
         cache: KeyValueCache | None = None,
+        pick: Pick | None = None,
     ) -> Tensor:
-        """(B, L, H) to (B, L, H). See `SelfAttention` for the mask and the cache."""
+        """(B, L, H) to (B, L, H). See `SelfAttention` for the other arguments."""
 
         def drop(update: Tensor) -> Tensor:
             return backend().dropout(update, self.dropout if training else 0, self.seeds)
 
-        gathered = self.attention(x, attention_mask, training=training, cache=cache)
-        x = self.attention_norm(x + drop(gathered))
-        return self.feed_forward_norm(x + drop(self.feed_forward(x)))
+        gathered = self.attention.call(x, attention_mask, training, cache, pick)
+        x = self.attention_norm.normalize((pick(x) if pick else x) + drop(gathered))
+        return self.feed_forward_norm.normalize(x + drop(self.feed_forward.call(x)))
+
+    def projections(self) -> list[Projection]:
+        return [
+            self.attention.qkv,
+            self.attention.out,
+            self.feed_forward.up,
+            self.feed_forward.down,
+        ]
 
     def advance_seeds(self) -> None:
         """Move the dropout seeds on as one call in training does."""

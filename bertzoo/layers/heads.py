@@ -7,7 +7,6 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import Tensor, backend
-from bertzoo.layers.activations import ACTIVATIONS
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import InputShape, Projection
 from bertzoo.notices import did_you_mean
@@ -43,10 +42,10 @@ class Pooler(Head):
 
     def __init__(self, units: int, activation: str = "tanh", **kwargs: Any) -> None:
         super().__init__(units, **kwargs)
-        self.activation = ACTIVATIONS[activation]
+        self.activation = activation
 
     def call(self, x: Tensor) -> Tensor:
-        return self.activation(super().call(x))
+        return self.activated(x, self.activation)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -98,7 +97,7 @@ class MaskedTokenHead(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # or the tied table would be rounded
-        self.vocab_size, self.activation = vocab_size, ACTIVATIONS[activation]
+        self.vocab_size, self.activation = vocab_size, activation
         self.transform = Head(embedding_size, dtype=self.dtype_policy, name="transform")
         self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
 
@@ -109,7 +108,7 @@ class MaskedTokenHead(keras.Layer):
 
     def call(self, x: Tensor, token_embeddings: Tensor, training: bool = False) -> Tensor:
         """(..., H) to float32 logits (..., V), tied to `token_embeddings`, one row a token."""
-        x = self.norm(self.activation(self.transform(x)))
+        x = self.norm(backend().activate(self.transform(x), self.activation))
         # Half precision is fine for a gradient, but would show in an answer's probability.
         x = x if training else ops.cast(x, "float32")
         return backend().score_rows(x, token_embeddings, self.bias.value)
@@ -125,7 +124,7 @@ class ReplacedTokenHead(keras.Layer):
 
     def __init__(self, hidden_size: int, activation: str = "gelu", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.activation = ACTIVATIONS[activation]
+        self.activation = activation
         self.transform = Head(hidden_size, dtype=self.dtype_policy, name="transform")
         self.verdict = Head(1, dtype="float32", name="verdict")
 
@@ -135,7 +134,7 @@ class ReplacedTokenHead(keras.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         """(..., H) to float32 logits (...)."""
-        return self.verdict(self.activation(self.transform(x)))[..., 0]
+        return self.verdict(backend().activate(self.transform(x), self.activation))[..., 0]
 
     @property
     def trained(self) -> bool:

@@ -25,8 +25,11 @@ class Norm(keras.Layer):
         self.beta = self.add_weight(input_shape[-1:], "zeros", name="beta", autocast=False)
 
     def call(self, x: Tensor) -> Tensor:
-        normal = backend().normalize(x, self.gamma.value, self.beta.value, self.epsilon)
-        return ops.cast(normal, self.compute_dtype)
+        return ops.cast(self.normalize(x), self.compute_dtype)
+
+    def normalize(self, x: Tensor) -> Tensor:
+        """In the dtype of `x`."""
+        return backend().normalize(x, self.gamma.value, self.beta.value, self.epsilon)
 
     def compute_output_shape(self, input_shape: InputShape) -> InputShape:
         return input_shape

@@ -177,7 +177,7 @@ class Generation(SelfSupervised):
         caches = [
             KeyValueCache(cache[at], cache[at + 1], first_slot) for at in range(0, len(cache), 2)
         ]
-        x = self.backbone(inputs, caches=caches)["sequence_output"]
+        x = self.backbone.call(inputs, caches=caches)["sequence_output"]
         logits = self.backbone.embeddings.score(backend().take_in_rows(x, wanted))
         cache = [part for each in caches for part in (each.keys, each.values)]
         return logits[..., : len(self.tokenizer.vocabulary)], cache

@@ -1,5 +1,6 @@
 """BERT's pretraining: fill in masked tokens, and tell whether one text follows another."""
 
+import functools
 from typing import Any
 
 import keras
@@ -58,13 +59,18 @@ class Pretraining(MaskedText):
         Given `masked_positions` (B, P) and `first_positions` (B, S), as in training, the heads run
         only there: (B, P, V) and (B, S, 2).
         """
-        take = backend().take_in_rows
         rest = {name: array for name, array in inputs.items() if not name.endswith("_positions")}
-        x = self.backbone(rest, training=training)["sequence_output"]
-        chosen = take(x, inputs["masked_positions"]) if "masked_positions" in inputs else x
+        if "masked_positions" in inputs:
+            masked = inputs["masked_positions"]
+            wanted = ops.concatenate([masked, inputs["first_positions"]], 1) if self.nsp else masked
+            pick = functools.partial(backend().take_in_rows, positions=wanted)
+            x = self.backbone(rest, training=training, pick=pick)["sequence_output"]
+            chosen, firsts = x[:, : ops.shape(masked)[1]], x[:, ops.shape(masked)[1] :]
+        else:
+            chosen = self.backbone(rest, training=training)["sequence_output"]
+            firsts = chosen[:, 0]
         logits = {"mlm_logits": self._token_logits(chosen, training)}
         if self.nsp:
-            firsts = take(x, inputs["first_positions"]) if "first_positions" in inputs else x[:, 0]
             logits["nsp_logits"] = self.next_sentence_head(self.backbone.pooler(firsts))
         return logits
 

@@ -43,11 +43,14 @@ class Runner:
     def per_sequence(
         self, method: str, sequences: Sequences, *shape: int, **options: Any
     ) -> np.ndarray:
-        """(sequences, *shape), from a method that returns one row a slot."""
-        results = np.empty((len(sequences), *shape), np.float32)
-        for placement, outputs in self.batches(method, sequences, **options):
+        """(sequences, *shape), from a method that returns one row a slot. Repeats run once."""
+        distinct, copy_of = sequences.distinct()
+        results = np.empty((len(distinct), *shape), np.float32)
+        if (bar := options.get("bar")) is not None:
+            bar.update(len(sequences) - len(distinct))
+        for placement, outputs in self.batches(method, distinct, **options):
             results[placement.members] = outputs[: len(placement.members)]
-        return results
+        return results[copy_of]
 
     def per_token(
         self,
@@ -80,11 +83,14 @@ class Runner:
         function = self.compiled(method, **options)
         # A sequence counts as two tokens at least, so half as many slots as tokens are enough.
         lengths = np.maximum(sequences.lengths, 2)
-        placements = plan_inference(lengths, budget or hardware.tokens_per_batch())
+        budget = budget or hardware.tokens_per_batch()
+        placements = plan_inference(lengths, budget, hardware.tokens_for_narrow_rows())
         running: list[tuple[Placement, Any]] = []
         with progress_bar(len(sequences), "text") if bar is None else nullcontext(bar) as bar:
             for placement in placements:
-                inputs = pack(placement, sequences, placement.shape.size // 2)
+                size = placement.shape.size  # a head's work grows with the slots
+                slots = size // 8 if len(placement.members) <= size // 8 else size // 2
+                inputs = pack(placement, sequences, slots)
                 # Start this batch before waiting for the one before, so the device never idles.
                 running.append((placement, function(inputs)))
                 while len(running) > (placement is not placements[-1]):

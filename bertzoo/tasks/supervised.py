@@ -1,5 +1,6 @@
 """Tasks that learn from labelled examples."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -160,6 +161,11 @@ class Supervised(Trainable):
         next_token_weights = inputs.pop("next_token_weights", None)
         # A frozen backbone has nothing to regularise, so it runs without dropout.
         training = training and self.backbone.trainable
+        mode = "last" if self.backbone.config.causal else "cls"
+        if self.pools and not self.layer_mix and next_token_weights is None:
+            pick = functools.partial(pool, inputs=inputs, mode=mode)
+            x = self.backbone(inputs, training=training, pick=pick)["sequence_output"]
+            return x if mode == "last" else self.backbone.pooler(x)
         outputs = self.backbone(inputs, training=training, hidden_states=self.layer_mix)
         x = outputs["sequence_output"]
         if next_token_weights is not None:
@@ -172,9 +178,7 @@ class Supervised(Trainable):
             # In the lower layers [CLS] has hardly seen the text yet, so a mix is pooled by mean.
             mixed = self.mix(outputs["hidden_states"])
             return pool(mixed, inputs, "mean") if self.pools else mixed
-        if not self.pools:
-            return x
-        return pool(x, inputs, "last") if self.backbone.config.causal else outputs["pooled_output"]
+        return pool(x, inputs, mode) if self.pools else x
 
 
 def for_each_text(to_vectors: Callable[[Any], Tensor], inputs: dict[str, Tensor]) -> Tensor:

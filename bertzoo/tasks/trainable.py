@@ -98,6 +98,7 @@ class Trainable(Compilable):
         `warmup`, `weight_decay`, `accumulate` and `optimizer` ("adamw" or "lamb"). `steps` counts
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
+        self.backbone.check_trainable()
         recipe = self._recipe(
             learning_rate=learning_rate,
             warmup=warmup,

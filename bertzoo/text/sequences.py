@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,17 @@ class Sequences:
     def take(self, members: np.ndarray) -> Self:
         tokens = self.tokens_of(members)
         return type(self)(self.token_ids[tokens], self.segment_ids[tokens], self.lengths[members])
+
+    def distinct(self) -> tuple[Self, np.ndarray]:
+        """Each sequence once, and where among those each of these is."""
+        tokens = np.stack([self.token_ids, self.segment_ids], 1).astype(np.int32).tobytes()
+        bounds = (8 * np.append(self.starts, len(self.token_ids))).tolist()
+        seen: dict[bytes, int] = {}
+        firsts = [
+            seen.setdefault(tokens[slice(*own)], at) for at, own in enumerate(pairwise(bounds))
+        ]
+        members, copy_of = np.unique(np.array(firsts, int), return_inverse=True)
+        return self.take(members), copy_of
 
     def in_groups(self, counts: Sequence[int], size: int | None = None) -> tuple[Self, np.ndarray]:
         """Bring groups of these sizes to one size with empty sequences, and say which are real."""

@@ -1,0 +1,55 @@
+"""The texts that every contender of `compare.py` gets. No two are the same."""
+
+import json
+import random
+from pathlib import Path
+from urllib.request import urlretrieve
+
+import bertzoo
+
+STS_B = (
+    "https://raw.githubusercontent.com/sudha93/semanticTextualSimilarity/"
+    "f1ecd82418d9b84e48baef14d499d0fc23430360/stsbenchmark/sts-train.csv"
+)
+BATCH_SIZE, STEPS = 32, 6
+
+
+def write_workloads(
+    folder: Path, data: Path | None, model: str, vocabulary: str | None, scale: int
+) -> None:
+    data = data or Path(urlretrieve(STS_B, folder / "sts-train.csv")[0])
+    pairs, scores = bertzoo.read(data, text=5, pair=6, label=4, extra_cells=True)
+    tokenizer, rng = bertzoo.presets.tokenizer(vocabulary or model), random.Random(0)
+    sentences = sorted({text for pair in pairs for text in pair})
+
+    def paragraph(count: int) -> str:
+        return " ".join(rng.sample(sentences, count))
+
+    def full_row() -> str:
+        text = paragraph(70)
+        return text[: tokenizer.with_max_length(9999)(text).offsets[510][1]]
+
+    texts = {
+        "Sentences": rng.sample(sentences, min(320 * scale, len(sentences))),
+        "Paragraphs": [paragraph(1 + int(rng.expovariate(1 / 4))) for _ in range(64 * scale)],
+        "512 tokens": [full_row() for _ in range(6 * scale)],
+    }
+    # Whole batches from the sorted set, so that grouping by length does as well as on all of it.
+    lengths, steps = tokenizer.sequences(pairs).lengths, STEPS * scale
+    by_length, gap = lengths.argsort().tolist(), (len(pairs) - BATCH_SIZE) / steps
+    chosen = [
+        by_length[int((step + 0.5) * gap) + at] for step in range(steps) for at in range(BATCH_SIZE)
+    ]
+    workloads = {
+        "model": model,
+        "vocabulary": vocabulary,
+        "texts": texts,
+        "tokens": {name: len(tokenizer.sequences(each).token_ids) for name, each in texts.items()},
+        "pairs": [pairs[at] for at in chosen],
+        "scores": [scores[at] for at in chosen],
+        "pair_tokens": int(lengths[chosen].sum()),
+        "batch_size": BATCH_SIZE,
+        "documents": [paragraph(200) for _ in range(20)],
+        "pretraining_steps": 3 * scale,
+    }
+    (folder / "workloads.json").write_text(json.dumps(workloads))

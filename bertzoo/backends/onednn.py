@@ -1,0 +1,105 @@
+"""PyTorch's projections on an x86 CPU, through the oneDNN kernels that its own compiler uses.
+
+They take float32 at over twice the speed of `torch.matmul` on an AMD processor, apply GELU as they
+write, and can read weights that were laid out for them beforehand.
+"""
+
+import functools
+import platform
+from typing import Any
+
+import torch
+
+from bertzoo.backends import Tensor
+from bertzoo.backends.prepared import forget, prepared
+
+_USUAL_ROWS = 1024  # a hint for the layout; any number of rows works with it
+_FUSED: dict[str | None, tuple[str, list[Any], str]] = {
+    None: ("none", [], ""),
+    "gelu": ("gelu", [], "none"),
+    "gelu_tanh": ("gelu", [], "tanh"),
+}
+
+
+def is_available() -> bool:
+    return platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+
+
+def takes(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in _dtypes() and x.numel() > 0 and not torch.compiler.is_compiling()
+
+
+def fuses(activation: str) -> bool:
+    return activation in _FUSED and not torch.is_grad_enabled()
+
+
+def project(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None) -> Tensor:
+    if torch.is_grad_enabled():
+        forget(kernel)  # it is about to change, and training needs the memory
+        return _Projection.apply(x, kernel, bias)
+    return multiply(x, kernel, kernel.T, bias, activation)
+
+
+def multiply(
+    x: Tensor, owner: Tensor, matrix: Tensor, bias: Tensor, activation: str | None = None
+) -> Tensor:
+    """`x @ matrix.T + bias` without a gradient. `matrix` is `owner` or a view of it."""
+    if x.dtype != matrix.dtype:  # in float32, a second copy would gain less than a tenth
+        layout = torch.ops.mkldnn._reorder_linear_weight
+        matrix = prepared(
+            owner, _state(owner), lambda: layout(matrix.to(x.dtype).contiguous(), _USUAL_ROWS)
+        )
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[activation])
+
+
+def project_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """Each token and each column has a scale of its own, so no text changes another's result."""
+    matrix = prepared(kernel, (*_state(kernel), "int8"), lambda: _quantized(kernel))
+    scratch = x.abs()
+    steps = scratch.amax(dim=-1, keepdim=True).clamp_(min=1e-12).div_(126)  # 127 could round up
+    signed = torch.div(x, steps, out=scratch).round_().to(torch.int8)
+    levels = signed.view(torch.uint8).bitwise_xor_(128)  # only unsigned inputs have a fast kernel
+    product = torch.ops.onednn.qlinear_pointwise(
+        levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *_FUSED[None]
+    )
+    return torch.addcmul(bias.to(x.dtype), product, steps, out=product)
+
+
+def _quantized(kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    steps = kernel.abs().amax(dim=0).clamp(min=1e-12) / 127
+    levels = (kernel / steps).round().to(torch.int8).T.contiguous()
+    packed = torch.ops.onednn.qlinear_prepack(levels, [_USUAL_ROWS, len(kernel)])
+    return packed, steps, torch.zeros_like(steps, dtype=torch.int64)
+
+
+class _Projection(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        rounded = kernel.to(x.dtype)
+        context.save_for_backward(x, rounded)
+        return _product(x, rounded.T, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (x, kernel), wanted = context.saved_tensors, context.needs_input_grad
+        rows = gradient.reshape(-1, gradient.shape[-1]).contiguous()
+        return (
+            _product(gradient, kernel) if wanted[0] else None,
+            _product(x.reshape(len(rows), -1).T, rows.T) if wanted[1] else None,
+            rows.sum(dim=0) if wanted[2] else None,
+        )
+
+
+def _product(x: Tensor, matrix: Tensor, bias: Tensor = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[None])
+
+
+def _state(weight: Tensor) -> tuple[int, int]:
+    return weight._version, weight.data_ptr()
+
+
+@functools.cache
+def _dtypes() -> list[Any]:
+    if not is_available():
+        return []
+    return [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
