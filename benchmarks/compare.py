@@ -21,6 +21,13 @@ BACKENDS = ("jax", "torch", "tensorflow")
 F32, BF16, INT8 = "float32", "bfloat16", "int8"
 LEAST_COSINE = {F32: 0.999, BF16: 0.99, INT8: 0.5}  # keras-nlp has another GELU
 
+QUIET = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "PYTHONWARNINGS": "ignore",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
 
 class Turn(NamedTuple):
     job: str
@@ -71,7 +78,7 @@ def arguments() -> argparse.Namespace:
 
 
 def take(turn: Turn, folder: Path, python: str) -> dict[str, Any]:
-    os.environ.update(KERAS_BACKEND=turn.backend or "torch", TF_CPP_MIN_LOG_LEVEL="3")
+    os.environ.update(QUIET, KERAS_BACKEND=turn.backend or "torch")
     script = Path(__file__).with_name("turn.py")
     _, seconds, peak = run_measured(script, folder, *turn[:4], python=python)
     result = json.loads((folder / "result.json").read_text())
