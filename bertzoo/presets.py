@@ -52,6 +52,8 @@ def load(
     else:
         checkpoint = _checkpoint(source, revision, weights)
     if (generator := options.pop("generator", None)) is not None:
+        if task not in (None, "pretraining", "replaced-tokens") or "generator_sizes" in options:
+            raise TypeError("`generator` is for pretraining, and brings its own `generator_sizes`.")
         checkpoint, options["generator_sizes"] = checkpoint.with_generator(_checkpoint(generator))
     given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)

@@ -81,6 +81,9 @@ def test_a_rounded_copy_never_outlives_its_weight(classifier):
     before, kernel = model.predict(texts), model.backbone.blocks[0].feed_forward.down.kernel
     kernel.assign(-kernel)
     before = assert_current()
+    if keras.config.backend() == "torch":
+        kernel.value.data.mul_(-2)
+        before = assert_current()
     model.fit(texts, [0, 1], epochs=2, learning_rate=0.05, verbose=0)
     assert_current()
 

@@ -77,6 +77,7 @@ def test_the_export_works_without_bertzoo(classifier, tmp_path):
     with pytest.warns(UserWarning, match="Cut 1 of 2"):
         assert_close(keras.ops.softmax(logits), model.predict(texts))
     assert json.loads((tmp_path / "onnx/config.json").read_text())["id2label"]["2"] == "z"
+    (tmp_path / "onnx/model.onnx").rename(tmp_path / "run/model.onnx")
     with pytest.raises(FileExistsError, match="holds a saved model"):
         bertzoo.export_onnx(model, tmp_path / "run")
 

@@ -87,6 +87,9 @@ def test_added_tokens(checkpoint, family, tmp_path):
     old, new = len(before.tokenizer.vocabulary), model.tokenizer
     assert new.vocabulary[old:] == ["zebra", "ab"]
     assert new("the zebra").token_ids[-2] == old
+    assert new.decode(new("the zebra sat").token_ids) == "the zebra sat"
+    marked = presets.load(folder, add_tokens="[E1]").tokenizer
+    assert old in marked("the[E1]cat").token_ids
     assert new("the crab").token_ids == before.tokenizer("the crab").token_ids
     table, pieces = array(model.backbone.embeddings.tokens), before.tokenizer.word_pieces(["zebra"])
     assert_close(table[old], table[pieces.token_ids].mean(axis=0))

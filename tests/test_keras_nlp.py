@@ -49,7 +49,7 @@ def test_a_classifier_comes_in_as_an_object_or_a_folder(theirs, tmp_path):
 
 
 def test_a_backbone_comes_in_and_asks_for_a_tokenizer(theirs, tmp_path):
-    batch = theirs.preprocessor((np.array(TEXTS), np.array(TEXTS[::-1])))
+    batch = theirs.preprocessor(x=(TEXTS, TEXTS[::-1]))
     real, expected = array(batch["padding_mask"]) > 0, theirs.backbone(batch)
     theirs.backbone.save_to_preset(tmp_path)
     for source in (theirs.backbone, tmp_path):
@@ -87,6 +87,15 @@ def test_our_weights_go_out(nlp, fresh):
     assert_close(native(batch)["pooled_output"], model.backbone(batch)["pooled_output"], 5e-3)
     with pytest.raises(ValueError, match="activation relu"):
         bertzoo.to_keras_nlp(fresh("backbone", activation="relu"))
+
+
+def test_a_classifier_goes_out_with_its_loss(fresh):
+    texts = ["the [MASK] sat", "a dog"]
+    model = randomised(fresh("regression", activation="gelu_tanh"))
+    loss = bertzoo.to_keras_nlp(model).evaluate(texts, np.array([1.0, 2.0]), verbose=0)
+    assert loss == pytest.approx(model.evaluate(texts, [1, 2]), rel=1e-3)
+    model = fresh("classification", labels=["x", "y"], multi_label=True)
+    assert presets.load(bertzoo.to_keras_nlp(model)).multi_label
 
 
 def test_its_preprocessor_feeds_our_model(theirs, fresh):

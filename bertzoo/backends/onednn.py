@@ -94,8 +94,11 @@ def _product(x: Tensor, matrix: Tensor, bias: Tensor = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[None])
 
 
-def _state(weight: Tensor) -> tuple[int, int]:
-    return weight._version, weight.data_ptr()
+def _state(weight: Tensor) -> tuple[int, bytes]:
+    """torch counts no change that is made through `.data` or by a fused optimizer, so look too."""
+    values = weight.detach().numpy().reshape(-1)
+    sample = values[:: len(values) // 16 + 1].tobytes()
+    return 0 if weight.is_inference() else weight._version, sample
 
 
 @functools.cache

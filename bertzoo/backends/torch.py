@@ -13,7 +13,6 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from bertzoo.backends import Tensor, onednn, plain
-from bertzoo.backends.prepared import forget, prepared
 from bertzoo.notices import warn
 
 _FEW = 16  # queries, for which one call is quicker than several however good
@@ -29,7 +28,7 @@ class Backend(plain.Backend):
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         if onednn.takes(x):
             return onednn.project(x, kernel, bias)
-        return functional.linear(x, _rounded(kernel, x.dtype).T, _rounded(bias, x.dtype))
+        return functional.linear(x, kernel.to(x.dtype).T, bias.to(x.dtype))
 
     def project_activated(self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str) -> Tensor:
         if onednn.takes(x) and onednn.fuses(activation):
@@ -43,7 +42,7 @@ class Backend(plain.Backend):
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         if onednn.takes(x) and not torch.is_grad_enabled():
             return onednn.multiply(x, table, table, bias).float()
-        return functional.linear(x, _rounded(table, x.dtype), bias.to(x.dtype)).float()
+        return functional.linear(x, table.to(x.dtype), bias.to(x.dtype)).float()
 
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         is_large = table.is_cpu and table.dtype == torch.float32 and table.nbytes > 2**25
@@ -159,13 +158,6 @@ class Backend(plain.Backend):
         return int(largest)
 
 
-def _rounded(weight: Tensor, dtype: Any) -> Tensor:
-    if torch.is_grad_enabled() or weight.dtype == dtype or weight.is_meta:
-        forget(weight)
-        return weight.to(dtype)
-    return prepared(weight, (weight._version, weight.data_ptr(), dtype), lambda: weight.to(dtype))
-
-
 class _RowLookup(torch.autograd.Function):
     """torch would write 94 MB of zeros for BERT's gradient. NumPy gets them from the system."""
 
@@ -224,5 +216,4 @@ class FusedAdamW(keras.optimizers.AdamW):
                 eps=self.epsilon / math.sqrt(1 - self.beta_2 ** (step + 1)),
                 maximize=False,
             )
-            torch.autograd.graph.increment_version(weights)  # so that no rounded copy outlives them
         self.iterations.assign_add(1)

@@ -90,6 +90,10 @@ class Checkpoint:
         if other.settings.get("architectures") != ["ElectraForMaskedLM"]:
             raise ValueError(f"{other.origin} is not an ELECTRA generator.")
         config = read_config(other.settings, other.family, other.origin)
+        own = read_config(self.settings, self.family, self.origin)
+        for name in ("family", "vocab_size", "embedding_width"):
+            if getattr(own, name) != getattr(config, name):
+                raise ValueError(f"{other.origin} and {self.origin} differ in their {name}.")
         both = replace(self, tensors=lambda: self.tensors() | generator_tensors(other.tensors()))
         return both, {name: getattr(config, name) for name in GENERATOR_SIZES}
 

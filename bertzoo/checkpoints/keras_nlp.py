@@ -91,8 +91,9 @@ def read_tokenizer(source: Any) -> Tokenizer:
 def to_keras_nlp(model: Task) -> Any:
     """keras-nlp's own model with a copy of these weights.
 
-    Classification and regression give a `BertTextClassifier` that takes text and returns logits.
-    Any other task gives its `BertBackbone`. keras-nlp has only the tanh form of GELU.
+    Classification and regression give a `BertTextClassifier` that takes text and returns logits
+    or, if multi-label, probabilities. Any other task gives its `BertBackbone`. keras-nlp has only
+    the tanh form of GELU.
     """
     if not isinstance(model, Task):
         raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
@@ -105,13 +106,7 @@ def to_keras_nlp(model: Task) -> Any:
     sizes = {theirs: getattr(config, ours) for ours, theirs in _CONFIG.items()}
     result = models.BertBackbone(**sizes, dtype=model.dtype_policy.name)
     if model.task in ("classification", "regression"):
-        if model.options["layer_mix"] or model.options["both_orders"]:
-            raise ValueError("keras-nlp's classifier has neither layer_mix nor both_orders.")
-        if not model.classifier.built:
-            raise ValueError("The labels are not known yet. Load the model with `labels=`.")
-        result = models.BertTextClassifier(
-            result, model.classifier.units, _preprocessor(model), dropout=config.head_dropout
-        )
+        result = _classifier(model, result)
     elif model.task not in ("backbone", "pretraining"):
         warn(f"keras-nlp has no {model.task} task, so this is the backbone alone.")
     if not config.pooler:
@@ -122,6 +117,27 @@ def to_keras_nlp(model: Task) -> Any:
             value = tensors[name]()
             weight.assign((value.T if weight.name == "kernel" else value).reshape(weight.shape))
     return result
+
+
+def _classifier(model: Task, backbone: Any) -> Any:
+    if model.options["layer_mix"] or model.options["both_orders"]:
+        raise ValueError("keras-nlp's classifier has neither layer_mix nor both_orders.")
+    if not model.classifier.built:
+        raise ValueError("The labels are not known yet. Load the model with `labels=`.")
+    multi_label = model.options.get("multi_label")
+    classifier = _models().BertTextClassifier(
+        backbone,
+        model.classifier.units,
+        _preprocessor(model),
+        activation="sigmoid" if multi_label else None,
+        dropout=model.backbone.config.head_dropout,
+        compile=False,
+    )
+    if multi_label or model.task == "regression":  # its own loss is for one class of several
+        classifier.compile(loss="binary_crossentropy" if multi_label else "mse", metrics=None)
+    else:
+        classifier.compile()
+    return classifier
 
 
 def _checkpoint(model: Any, tokenizer: Any, origin: str) -> Checkpoint:
@@ -187,9 +203,14 @@ def _preprocessor(model: Task) -> Any:
     rules, tokenizer = word_piece_rules(model.tokenizer), model.tokenizer
     if not (rules and tokenizer.knows_words):
         return None
+    if tokenizer.added_words:
+        warn("keras-nlp has no added tokens. It finds one only where it is a whole word anyway.")
     strips = rules["lowercase"] if rules["strip_accents"] is None else rules["strip_accents"]
     theirs = _models().BertTokenizer(
-        tokenizer.vocabulary, lowercase=rules["lowercase"], strip_accents=strips
+        tokenizer.vocabulary,
+        lowercase=rules["lowercase"],
+        strip_accents=strips,
+        special_tokens_in_strings=True,
     )
     return _models().BertTextClassifierPreprocessor(theirs, sequence_length=model.max_length)
 

@@ -30,7 +30,7 @@ def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
         raise ImportError("Writing ONNX needs jax2onnx. Install bertzoo with the extra [onnx].")
     path, model = Path(folder).expanduser(), model.product()
     check_can_save_to(path)
-    if (path / "config.json").exists() and not (path / "model.onnx").exists():
+    if any(path.glob("model*.safetensors")) or any(path.glob("pytorch_model*.bin")):
         raise FileExistsError(f"{path} holds a saved model, whose files would be lost.")
     model.check_exportable()
     model = in_float32(model)

@@ -54,7 +54,10 @@ def next_sentence(
     json: Json = False,
 ) -> None:
     """Show the probability that SECOND follows FIRST."""
-    probability = _load_pretrained(model, dtype).next_sentence(first, second)
+    loaded = _load_pretrained(model, dtype)
+    if not (config := loaded.backbone.config).sentence_task:
+        raise ValueError(f"{model} has no next-sentence head: no {config.family} model has.")
+    probability = loaded.next_sentence(first, second)
     if json:
         print_json([{"probability": probability}])
     else:
@@ -63,4 +66,7 @@ def next_sentence(
 
 def _load_pretrained(source: str, dtype: str) -> Any:
     warnings.filterwarnings("ignore", ".* has no trained ")  # the verb says so, if it matters
-    return bertzoo.presets.load(source, "pretraining", dtype=dtype)
+    model = bertzoo.presets.load(source, "pretraining", dtype=dtype)
+    if model.task == "generation":
+        raise ValueError(f"{source} only predicts the next token. Use `bertzoo generate`.")
+    return model

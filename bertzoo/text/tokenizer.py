@@ -64,7 +64,8 @@ class Tokenizer:
         )
         self._vocabulary_size = max(self._engine.get_vocab().values()) + 1
         added = self._engine.get_added_tokens_decoder()
-        self.knows_words = self._vocabulary_size > sum(each.special for each in added.values())
+        self.added_words = {token_id for token_id, token in added.items() if not token.special}
+        self.knows_words = self._vocabulary_size > len(added) - len(self.added_words)
         if "mask_token" in special_tokens:  # [MASK] is understood however the model spells its own
             own = added.get(self.id_of("mask_token"), tokenizers.AddedToken())
             alias = tokenizers.AddedToken(MASK, lstrip=own.lstrip, rstrip=own.rstrip, special=True)
@@ -113,7 +114,17 @@ class Tokenizer:
             )
         if not special_tokens:
             ids = [token_id for token_id in ids if token_id not in self.framing_ids]
-        return self._engine.decode(ids, skip_special_tokens=False)
+        if self.added_words.isdisjoint(ids) or self._engine.decoder is None:
+            return self._engine.decode(ids, skip_special_tokens=False)
+        tokens, ending = [], getattr(self._engine.model, "end_of_word_suffix", None) or ""
+        for token_id in ids:  # an added word lacks the mark that the decoder makes a space of
+            token = self.vocabulary[token_id]
+            tokens += (
+                [self.spelling.word_start, token + ending]
+                if token_id in self.added_words
+                else [token]
+            )
+        return self._engine.decoder.decode(list(filter(None, tokens)))
 
     @cached_property
     def vocabulary(self) -> list[str]:

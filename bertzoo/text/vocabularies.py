@@ -102,8 +102,9 @@ def with_words(tokenizer: Tokenizer, words: Any) -> Tokenizer:
         if not len(ids):
             raise ValueError(f"`add_tokens` holds {word!r}, which has nothing to read.")
         if len(ids) > 1 or tokenizer.is_special[ids[0]]:
-            # "ai" must not be found in "said", but a Korean noun must be found before its particle.
-            rules = {"single_word": word.isascii(), "lstrip": bool(tokenizer.spelling.space)}
+            # "ai" must not be found in "said", but "[E1]" and a Korean noun do touch other text.
+            is_plain = word.isascii() and word[0].isalnum() and word[-1].isalnum()
+            rules = {"single_word": is_plain, "lstrip": bool(tokenizer.spelling.space)}
             engine.add_tokens([tokenizers.AddedToken(unicodedata.normalize("NFC", word), **rules)])
     return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
 
