@@ -79,6 +79,9 @@ def arguments() -> argparse.Namespace:
 
 def take(turn: Turn, folder: Path, python: str) -> dict[str, Any]:
     os.environ.update(QUIET, KERAS_BACKEND=turn.backend or "torch")
+    os.environ.pop("THP_MEM_ALLOC_ENABLE", None)
+    if turn.setup == "expert":  # huge pages for torch, which bertzoo asks for by itself
+        os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     script = Path(__file__).with_name("turn.py")
     _, seconds, peak = run_measured(script, folder, *turn[:4], python=python)
     result = json.loads((folder / "result.json").read_text())

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 BACKENDS = ("jax", "torch", "tensorflow")
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 SAVED_CLASSES = {
     "bertzoo.layers": (
@@ -95,6 +96,9 @@ class _KerasFinder:
 class _KerasLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         os.environ["KERAS_BACKEND"] = choose_backend()
+        if os.environ["KERAS_BACKEND"] == "torch" and _HUGE_PAGES.exists():
+            # torch takes each large tensor anew from the system, in small pages unless told.
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         super().exec_module(module)
         _announce_classes(module)
 

@@ -31,6 +31,7 @@ def test_kernels_match_the_plain_ones(dtype, tolerance):
         "gelu": (x,),
         "project_activated": (x, normal(8, 4), normal(4), "gelu"),
         "score_rows": (x, normal(4, 8), normal(4)),
+        "cross_entropy": (normal(2, 3, 9), ops.convert_to_tensor([[0, 8, 3]] * 2, "int32")),
         "join_heads": (x,),
         "take_rows": (normal(6, 4), ops.convert_to_tensor([[5, 0, 0]], "int32")),
         "attend": (query, key, value, mask, 0.0, None),

@@ -69,6 +69,11 @@ class Backend:
         """`x @ table.T + bias`, with a float32 result."""
         return ops.cast(self.project(x, ops.transpose(table), bias), "float32")
 
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Keras's sparse cross-entropy, without its one-hot copy of a whole vocabulary."""
+        right = ops.take_along_axis(logits, ops.cast(targets, "int32")[..., None], axis=-1)
+        return ops.logsumexp(logits, axis=-1) - right[..., 0]
+
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         return ops.take(table, indices, axis=0)
 

@@ -44,6 +44,11 @@ class Backend(plain.Backend):
             return onednn.multiply(x, table, table, bias).float()
         return functional.linear(x, table.to(x.dtype), bias.to(x.dtype)).float()
 
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        rows = logits.reshape(-1, logits.shape[-1])
+        losses = functional.cross_entropy(rows, targets.long().ravel(), reduction="none")
+        return losses.view(targets.shape)
+
     def take_rows(self, table: Tensor, indices: Tensor) -> Tensor:
         is_large = table.is_cpu and table.dtype == torch.float32 and table.nbytes > 2**25
         return (

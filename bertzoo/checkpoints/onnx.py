@@ -6,6 +6,7 @@ it always gets a process of its own.
 
 import json
 import os
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from bertzoo.tasks.elsewhere import run_on_backend
 
 
 def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
-    """Write `model.onnx`, `tokenizer.json` and, for the labels, `config.json`.
+    """Write `model.onnx` and its weights, `tokenizer.json` and, for the labels, `config.json`.
 
     The graph is the model's direct call, in float32, for any batch size and length.
     """
@@ -44,6 +45,8 @@ def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
         for name, text in texts.items():
             (draft / name).write_text(text, encoding="utf-8")
         run_on_backend("jax", _write_graph, model, draft / "model.onnx")
+        for weights in draft.glob("*.data"):
+            shutil.copymode(draft / "config.json", weights)  # it is born private
 
 
 def _write_graph(model: Task, path: Path) -> None:

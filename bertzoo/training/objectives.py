@@ -38,11 +38,10 @@ def check_loss(loss: Any) -> None:
 
 
 class TokenCrossEntropy(keras.Loss):
-    """Keras's sparse cross-entropy on logits, without its one-hot copy of a whole vocabulary."""
+    """Sparse cross-entropy on logits, for as many classes as a vocabulary has."""
 
     def call(self, y: Tensor, logits: Tensor) -> Tensor:
-        right = ops.take_along_axis(logits, ops.cast(y, "int32")[..., None], axis=-1)
-        return ops.logsumexp(logits, axis=-1) - right[..., 0]
+        return backend().cross_entropy(logits, y)
 
 
 class Perplexity(keras.metrics.Mean):
