@@ -34,9 +34,11 @@ def check_holds_its_members(placement, sequences):
 
 
 @quick
-@given(some_lengths, st.sampled_from([512, 1024, 32768]))
-def test_inference_places_each_sequence_once_and_whole(lengths, budget):
-    placements = plan_inference(lengths, budget)
+@given(
+    some_lengths, st.sampled_from([512, 1024, 32768]), st.sampled_from([32, 64, 128]), st.booleans()
+)
+def test_inference_places_each_sequence_once_and_whole(lengths, budget, narrowest, compiles):
+    placements = plan_inference(lengths, budget, narrowest, compiles)
     assert sorted(np.concatenate([each.members for each in placements])) == list(
         range(len(lengths))
     )
@@ -66,7 +68,9 @@ def test_every_step_of_every_epoch_fits_a_planned_shape(lengths, batch_size):
 @pytest.mark.parametrize(("low", "high"), [(5, 30), (30, 100), (100, 300), (20, 512)])
 def test_little_of_a_large_job_is_padding(low, high):
     lengths = np.random.default_rng(0).integers(low, high, 2000)
-    assert lengths.sum() / sum(each.shape.size for each in plan_inference(lengths, 1024)) > 0.93
+    for options in ((128, True), (32, True), (32, False)):
+        placements = plan_inference(lengths, 1024, *options)
+        assert lengths.sum() / sum(each.shape.size for each in placements) > 0.93
 
 
 def test_one_long_text_does_not_widen_every_step():

@@ -220,3 +220,14 @@ def test_a_frozen_backbone_stays_as_it_is_while_its_head_learns(checkpoint, laye
 def test_bad_examples_are_named(fresh, task, x, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fresh(task).fit(x, y)
+
+
+def test_repeated_texts_run_once(classifier, monkeypatch):
+    model, texts = classifier(), ["a cat", ("a", "cat"), "the dog"]
+    expected, run = model.predict(texts), []
+    batches = model._runner.batches
+    monkeypatch.setattr(
+        model._runner, "batches", lambda name, rows: run.append(len(rows)) or batches(name, rows)
+    )
+    tiny.assert_close(model.predict([*texts, *texts[::-1]]), np.vstack([expected, expected[::-1]]))
+    assert run == [3]

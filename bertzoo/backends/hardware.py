@@ -1,6 +1,5 @@
 """What the machine runs fast, and the choices that follow from it."""
 
-import math
 import os
 import shutil
 import subprocess
@@ -51,12 +50,14 @@ def _cpu_has(*flags: str) -> bool:
 def tokens_per_batch() -> int:
     """The size of an inference batch that keeps the device busy."""
     # On a CPU, XLA gets a larger batch's buffers anew from the system at every call, which is slow.
-    return 32768 if backend().accelerators() else 1024
+    return 32768 if backend().accelerators() else 1024 if backend().compiles else 2048
 
 
-def tokens_for_narrow_rows() -> float:
-    """The least inference job that repays more shapes. A GPU is no faster for narrow rows."""
-    return math.inf if backend().accelerators() else 30_000 * backend().compiles
+def narrowest_row(tokens: int) -> int:
+    """Attention costs a CPU less in narrow rows, but a job must repay the shapes that it adds."""
+    if backend().accelerators():
+        return 128
+    return 32 if tokens >= 30_000 or not backend().compiles else 64 if tokens >= 4000 else 128
 
 
 def sequences_per_decoding() -> int:

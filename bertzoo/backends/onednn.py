@@ -14,6 +14,7 @@ from bertzoo.backends import Tensor
 from bertzoo.backends.prepared import forget, prepared
 
 _USUAL_ROWS = 1024  # a hint for the layout; any number of rows works with it
+_MANY_ROWS = 600
 _FUSED: dict[str | None, tuple[str, list[Any], str]] = {
     None: ("none", [], ""),
     "gelu": ("gelu", [], "none"),
@@ -37,19 +38,15 @@ def project(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = No
     if torch.is_grad_enabled():
         forget(kernel)  # it is about to change, and training needs the memory
         return _Projection.apply(x, kernel, bias)
-    return multiply(x, kernel, kernel.T, bias, activation)
-
-
-def multiply(
-    x: Tensor, owner: Tensor, matrix: Tensor, bias: Tensor, activation: str | None = None
-) -> Tensor:
-    """`x @ matrix.T + bias` without a gradient. `matrix` is `owner` or a view of it."""
-    if x.dtype != matrix.dtype:  # in float32, a second copy would gain less than a tenth
-        layout = torch.ops.mkldnn._reorder_linear_weight
-        matrix = prepared(
-            owner, _state(owner), lambda: layout(matrix.to(x.dtype).contiguous(), _USUAL_ROWS)
-        )
+    # Half precision needs a copy anyway. In float32, only a large job repays the memory.
+    is_worth_it = x.dtype != kernel.dtype or x.numel() >= _MANY_ROWS * len(kernel)
+    matrix = _laid_out(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
     return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[activation])
+
+
+def score_rows(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+    """`x @ table.T + bias`, without a gradient."""
+    return _product(x, table if x.dtype == table.dtype else _laid_out(table, table, x.dtype), bias)
 
 
 def project_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
@@ -63,6 +60,13 @@ def project_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *_FUSED[None]
     )
     return torch.addcmul(bias.to(x.dtype), product, steps, out=product)
+
+
+def _laid_out(weight: Tensor, matrix: Tensor, dtype: Any) -> Tensor:
+    def lay_out() -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(matrix.to(dtype).contiguous(), _USUAL_ROWS)
+
+    return prepared(weight, (*_state(weight), dtype), lay_out)
 
 
 def _quantized(kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Weights in the form that a kernel reads fastest, kept for as long as they stay the same."""
+"""Tensors in the form that a kernel reads fastest, kept for as long as they stay the same."""
 
 import weakref
 from collections.abc import Callable, Hashable

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from bertzoo.backends import Tensor, onednn, plain
+from bertzoo.backends.prepared import prepared
 from bertzoo.notices import warn
 
 _FEW = 16  # queries, for which one call is quicker than several however good
@@ -41,7 +42,7 @@ class Backend(plain.Backend):
 
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         if onednn.takes(x) and not torch.is_grad_enabled():
-            return onednn.multiply(x, table, table, bias).float()
+            return onednn.score_rows(x, table, bias).float()
         return functional.linear(x, table.to(x.dtype), bias.to(x.dtype)).float()
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -75,9 +76,8 @@ class Backend(plain.Backend):
         query, key, value = (part.transpose(1, 2) for part in (query, key, value))
         if query.is_cpu and (dropout or query.dtype == torch.bfloat16) and query.shape[2] > _FEW:
             # There the fused kernel has no dropout, and takes bfloat16 at under half this speed.
-            scores = (query / math.sqrt(query.shape[-1])) @ key.mT
-            if mask is not None:
-                scores += torch.where(mask, 0.0, -math.inf).to(scores.dtype)
+            scale = 1 / math.sqrt(query.shape[-1])
+            scores = torch.add(_as_bias(mask, query.dtype), query @ key.mT, alpha=scale)
             return (self.dropout(scores.softmax(-1), dropout, seeds) @ value).transpose(1, 2)
         mixed = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
         return mixed.transpose(1, 2)
@@ -161,6 +161,14 @@ class Backend(plain.Backend):
         largest = keras.ops.convert_to_tensor(number, "int64")
         distributed.all_reduce(largest, distributed.ReduceOp.MAX)
         return int(largest)
+
+
+def _as_bias(mask: Tensor, dtype: Any) -> Tensor:
+    """Every block gets the same mask, so this is worked out once."""
+    if mask is None:
+        return torch.zeros((), dtype=dtype)
+    state = dtype, mask.numpy().tobytes()
+    return prepared(mask, state, lambda: torch.where(mask, 0.0, -math.inf).to(dtype))
 
 
 class _RowLookup(torch.autograd.Function):

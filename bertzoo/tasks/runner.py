@@ -84,7 +84,8 @@ class Runner:
         # A sequence counts as two tokens at least, so half as many slots as tokens are enough.
         lengths = np.maximum(sequences.lengths, 2)
         budget = budget or hardware.tokens_per_batch()
-        placements = plan_inference(lengths, budget, hardware.tokens_for_narrow_rows())
+        narrowest = hardware.narrowest_row(int(lengths.sum()))
+        placements = plan_inference(lengths, budget, narrowest, backend().compiles)
         running: list[tuple[Placement, Any]] = []
         with progress_bar(len(sequences), "text") if bar is None else nullcontext(bar) as bar:
             for placement in placements:

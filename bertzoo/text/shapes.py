@@ -8,33 +8,36 @@ import numpy as np
 
 from bertzoo.text.packing import Placement, Row, Shape, fill_rows, place
 
-_NARROW_WIDTHS = (16, 32, 64)  # for jobs that fit in one such row, and for large ones
-_WIDTHS = (128, 256, 384, 512)
+_SHORT_JOBS = (16, 32, 64)  # the widths for one that fits in a single row
+_WIDTHS = (32, 64, 128, 256, 384, 512)
 _MOST_TRAINING_SHAPES = 3
 _SAMPLED_STEPS = 24
 
 
 def plan_inference(
-    lengths: np.ndarray, budget: int, narrow_from: float = np.inf
+    lengths: np.ndarray, budget: int, narrowest: int = 128, compiles: bool = True
 ) -> list[Placement]:
-    """Batches of at most `budget` tokens, in shapes from one short fixed list.
-
-    A job of `narrow_from` tokens may use narrow rows too, in which attention costs less.
-    """
+    """Batches of at most `budget` tokens. Where each shape `compiles`, it is from a short list."""
     waiting, total = Counter(lengths.tolist()), int(lengths.sum())
-    if 0 < total <= _NARROW_WIDTHS[-1]:
-        width = min(width for width in _NARROW_WIDTHS if width >= total)
+    if 0 < total <= _SHORT_JOBS[-1]:
+        width = min(width for width in _SHORT_JOBS if width >= total) if compiles else total
         return place(lengths, [(Shape(1, width), fill_rows(waiting, width))])
     batches: list[tuple[Shape, list[Row]]] = []
-    allowed = (*_NARROW_WIDTHS[1:], *_WIDTHS) if total >= narrow_from else _WIDTHS
+    allowed = [width for width in _WIDTHS if width >= narrowest]
+    if not compiles:
+        allowed = [*range(narrowest, 128, 16), *range(128, 513, 32)]
     while waiting:
         width, rows = _cheapest_rows(waiting, allowed)
         full = max(1, budget // width)
         # Wide rows cost more, so plan again once the sequences that need them are placed.
-        needed = sum(row[0] > max(width // 4, allowed[0]) for row in rows) or len(rows)
-        rows = rows[: -(-needed // full) * full]
+        needed = sum(row[0] > max(width // (4 if compiles else 2), narrowest) for row in rows)
+        rows = rows[: -(-(needed or len(rows)) // full) * full]
         waiting -= Counter(chain.from_iterable(rows))
-        batches += _cut_into_batches(rows, Shape(full, width), max(budget // 16, total // 25))
+        if compiles:
+            batches += _cut_into_batches(rows, Shape(full, width), max(budget // 16, total // 25))
+        else:
+            parts = (rows[first : first + full] for first in range(0, len(rows), full))
+            batches += [(Shape(len(part), width), part) for part in parts]
     return place(lengths, batches)
 
 
@@ -43,7 +46,7 @@ def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, 
     widths = [width for width in allowed if width >= longest] or [1 << (longest - 1).bit_length()]
     if longest <= allowed[0] and waiting.total() < 64:
         widths = widths[:1]  # too small a job to earn another shape
-    options = [(width, fill_rows(waiting, width)) for width in widths]
+    options = [(width, fill_rows(waiting, width)) for width in widths[:4]]
     return min(options, key=lambda option: Shape(len(option[1]), option[0]).cost)
 
 
