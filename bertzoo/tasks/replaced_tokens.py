@@ -95,7 +95,7 @@ class ReplacedTokens(MaskedText):
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
         batch = y_pred["replaced"], y_pred["rtd_logits"], sample_weight["rtd"]
-        detection = tracked_mean(_YesOrNo(), self.rtd_loss, *batch, training=training)
+        detection = tracked_mean(YesOrNoLoss(), self.rtd_loss, *batch, training=training)
         guessing = super().compute_loss(x, y, y_pred, sample_weight, training)
         return guessing + DETECTION_WEIGHT * detection
 
@@ -139,7 +139,7 @@ class ReplacedTokens(MaskedText):
         return logs | {"loss": logs["mlm_loss"] + DETECTION_WEIGHT * logs["rtd_loss"]}, {}
 
 
-class _YesOrNo(keras.Loss):
+class YesOrNoLoss(keras.Loss):
     """Binary cross-entropy for each token. Keras's own takes the mean over a row, padding too."""
 
     def call(self, y: Tensor, logits: Tensor) -> Tensor:
