@@ -88,10 +88,9 @@ def save(model: "Task", folder: Source) -> None:
     """
     from bertzoo.backends import backend
     from bertzoo.checkpoints.checkpoint import write_folder
-    from bertzoo.tasks import Task
+    from bertzoo.tasks.task import check_is_task
 
-    if not isinstance(model, Task):
-        raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
+    check_is_task(model)
     if _is_keras_file(folder):
         model.save(folder)
     elif not backend().replicas().process:  # of several processes, the first writes

@@ -41,7 +41,7 @@ def project(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = No
     # Half precision needs a copy anyway. In float32, only a large job repays the memory.
     is_worth_it = x.dtype != kernel.dtype or x.numel() >= _MANY_ROWS * len(kernel)
     matrix = _laid_out(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
-    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[activation])
+    return _product(x, matrix, bias, activation)
 
 
 def score_rows(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
@@ -94,8 +94,10 @@ class _Projection(torch.autograd.Function):
         )
 
 
-def _product(x: Tensor, matrix: Tensor, bias: Tensor = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[None])
+def _product(
+    x: Tensor, matrix: Tensor, bias: Tensor = None, activation: str | None = None
+) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *_FUSED[activation])
 
 
 def _state(weight: Tensor) -> tuple[int, bytes]:

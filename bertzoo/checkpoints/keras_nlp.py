@@ -16,7 +16,7 @@ from bertzoo.checkpoints.settings import write_config
 from bertzoo.checkpoints.tokenizer_files import word_piece_rules
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.notices import warn
-from bertzoo.tasks import Task
+from bertzoo.tasks.task import Task, check_is_task
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import SPECIAL_TOKENS, word_piece
 
@@ -95,8 +95,7 @@ def to_keras_nlp(model: Task) -> Any:
     or, if multi-label, probabilities. Any other task gives its `BertBackbone`. keras-nlp has only
     the tanh form of GELU.
     """
-    if not isinstance(model, Task):
-        raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
+    check_is_task(model)
     config, models, usual = model.backbone.config, _models(), TransformerConfig()
     for name in ("family", "norm_epsilon"):
         if getattr(config, name) != getattr(usual, name):

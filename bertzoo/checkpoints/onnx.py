@@ -16,8 +16,8 @@ from bertzoo.checkpoints.checkpoint import check_can_save_to
 from bertzoo.checkpoints.families import FAMILIES
 from bertzoo.checkpoints.settings import write_settings
 from bertzoo.storage import replacing_files
-from bertzoo.tasks import Task
 from bertzoo.tasks.elsewhere import run_on_backend
+from bertzoo.tasks.task import Task, check_is_task
 
 
 def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
@@ -25,8 +25,7 @@ def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
 
     The graph is the model's direct call, in float32, for any batch size and length.
     """
-    if not isinstance(model, Task):
-        raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
+    check_is_task(model)
     if not find_spec("jax2onnx"):
         raise ImportError("Writing ONNX needs jax2onnx. Install bertzoo with the extra [onnx].")
     path, model = Path(folder).expanduser(), model.product()

@@ -28,7 +28,7 @@ class SelfAttention(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.hidden_size, self.num_heads, self.dropout = hidden_size, num_heads, dropout
+        self.num_heads, self.dropout = num_heads, dropout
         self.seeds = keras.random.SeedGenerator()
         # Queries, keys and values side by side: one large product beats three small ones.
         self.qkv = Projection(3 * hidden_size, stddev, dtype=self.dtype_policy, name="qkv")

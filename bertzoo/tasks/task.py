@@ -196,5 +196,10 @@ class Task(AtomicallySaved):
         return cls(backbone, Tokenizer(**config["tokenizer"]), **config["options"])
 
 
+def check_is_task(model: Any) -> None:
+    if not isinstance(model, Task):
+        raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
+
+
 def _export(model: Task, path: Path) -> None:
     model.export(str(path))
