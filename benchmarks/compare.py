@@ -19,7 +19,7 @@ from workloads import write_workloads
 
 BACKENDS = ("jax", "torch", "tensorflow")
 F32, BF16, INT8 = "float32", "bfloat16", "int8"
-LEAST_COSINE = {F32: 0.999, BF16: 0.99, INT8: 0.5}  # keras-nlp has another GELU
+LEAST_COSINE = {F32: 0.9999, BF16: 0.99, INT8: 0.5}
 
 QUIET = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
