@@ -17,8 +17,8 @@ class Preset(NamedTuple):
     task: str
     architecture: dict[str, Any]
     parameters: int  # of the backbone, with its pooler if the family has one
-    source: str
-    license: str
+    source: str | None = None  # None: it has no published weights
+    license: str | None = None
     revision: str | None = None
     options: dict[str, Any] = {}  # noqa: RUF012  (of the task)
 

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bertzoo.catalog import info, names
-from bertzoo.checkpoints.files import Files
+from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, read_vocabulary
 from bertzoo.notices import warn
 from bertzoo.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from bertzoo.checkpoints.checkpoint import Checkpoint
     from bertzoo.tasks import Task
 
 __all__ = ["info", "load", "names", "save", "tokenizer"]
@@ -39,28 +38,30 @@ def load(
         options: `max_length`, `tokenizer`, `add_tokens`, `dropout`, and the task's own.
     """
     from bertzoo.backends.hardware import choose_policy
-    from bertzoo.checkpoints.assembly import assemble
     from bertzoo.checkpoints.checkpoint import Checkpoint, read_keras_file
+    from bertzoo.checkpoints.kinds import checkpoint_of, model_from, read_checkpoint
 
     policy = choose_policy(dtype)
-    if _is_keras_file(source):
-        model = read_keras_file(Path(source).expanduser())
+    if is_keras_file(source):
+        model = read_keras_file(source)
         as_saved = task in (None, model.task) and policy == model.dtype_policy.name
         if as_saved and weights and not options and dtype != "int8":
             return model
-        checkpoint = Checkpoint.from_model(model.product(), os.fspath(source))
+        checkpoint = checkpoint_of(model, os.fspath(source))
     else:
-        checkpoint = _checkpoint(source, revision, weights)
-    if (generator := options.pop("generator", None)) is not None:
+        checkpoint = read_checkpoint(source, revision, weights)
+    if isinstance(checkpoint, Checkpoint) and (generator := options.pop("generator", None)):
         if task not in (None, "pretraining", "replaced-tokens") or "generator_sizes" in options:
             raise TypeError("`generator` is for pretraining, and brings its own `generator_sizes`.")
-        checkpoint, options["generator_sizes"] = checkpoint.with_generator(_checkpoint(generator))
+        checkpoint, options["generator_sizes"] = checkpoint.with_generator(
+            read_checkpoint(generator)
+        )
+    if options.get("embeddings") is not None and not _is_plain_file(options["embeddings"]):
+        options["embeddings"] = read_checkpoint(options["embeddings"])
     given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)
-    max_length, add_tokens = options.pop("max_length", None), options.pop("add_tokens", None)
-    model = assemble(
-        checkpoint, task, policy, weights, options, own_tokenizer, max_length, add_tokens
-    )
+    max_length = options.pop("max_length", None)
+    model = model_from(checkpoint, task, policy, weights, options, own_tokenizer, max_length)
     if dtype == "int8":
         model.backbone.use_int8()
     return model
@@ -72,12 +73,14 @@ def tokenizer(source: Any) -> Tokenizer:
         from bertzoo.checkpoints import keras_nlp
 
         return keras_nlp.read_tokenizer(getattr(source, "preprocessor", source))
-    if _is_keras_file(source):
-        return load(source).tokenizer
     if Path(source).suffix == ".txt":
         return read_vocabulary(Path(source).expanduser())
-    files = Files(source)
-    return _checkpoint(source).tokenizer() if files.keras_nlp_preset() else read_tokenizer(files)
+    files = None if is_keras_file(source) else Files(source)
+    if files and files.has_tokenizer_files():  # which are read without a framework
+        return read_tokenizer(files)
+    from bertzoo.checkpoints.kinds import read_checkpoint
+
+    return read_checkpoint(source).tokenizer()
 
 
 def save(model: "Task", folder: Source) -> None:
@@ -86,30 +89,22 @@ def save(model: "Task", folder: Source) -> None:
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An
     embedder's folder opens in sentence-transformers too, and a `Siamese` saves its embedder's.
     """
+    from bertzoo.backbones import Transformer
     from bertzoo.backends import backend
-    from bertzoo.checkpoints.checkpoint import write_folder
+    from bertzoo.checkpoints.kinds import write_checkpoint
     from bertzoo.tasks.task import check_is_task
 
     check_is_task(model)
-    if _is_keras_file(folder):
+    if is_keras_file(folder):
         model.save(folder)
     elif not backend().replicas().process:  # of several processes, the first writes
-        if model.options.get("layer_mix"):
+        if model.options.get("layer_mix") and isinstance(model.backbone, Transformer):
             warn("transformers has no layer mix, so only bertzoo can run this folder.")
-        write_folder(model.product(), Path(folder).expanduser())
+        write_checkpoint(model, Path(folder).expanduser())
 
 
-def _checkpoint(source: Any, revision: str | None = None, weights: bool = True) -> "Checkpoint":
-    from bertzoo.checkpoints import keras_nlp
-    from bertzoo.checkpoints.checkpoint import Checkpoint
-
-    if not isinstance(source, str | os.PathLike):
-        return keras_nlp.read_model(source)
-    files = Files(source, revision)
-    if preset := files.keras_nlp_preset():
-        return keras_nlp.read_preset(*preset)
-    return Checkpoint.from_files(files, weights)
-
-
-def _is_keras_file(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".keras")
+def _is_plain_file(source: Any) -> bool:
+    """One that names no model. If it is missing, its reader will say so."""
+    if not isinstance(source, str | os.PathLike) or is_keras_file(source):
+        return False
+    return not (source in names() or Path(source).expanduser().is_dir())

@@ -20,21 +20,30 @@ _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 SAVED_CLASSES = {
     "bertzoo.layers": (
+        "AttentionDecoder",
+        "AttentionPooling",
+        "BahdanauAttention",
+        "CharacterCnn",
         "Classifier",
         "Embeddings",
         "EncoderBlock",
         "FeedForward",
+        "Highway",
         "LayerMix",
+        "Lstm",
+        "LuongAttention",
         "MaskedTokenHead",
         "NextSentenceHead",
         "Norm",
         "Pooler",
+        "ProjectedLstm",
         "Projection",
         "ReplacedTokenHead",
         "SelfAttention",
+        "TokenTable",
         "VectorHead",
     ),
-    "bertzoo.backbones": ("Transformer",),
+    "bertzoo.backbones": ("BiLstm", "Elmo", "Transformer"),
     "bertzoo.tasks": (
         "Backbone",
         "Classification",
@@ -47,6 +56,8 @@ SAVED_CLASSES = {
         "ReplacedTokens",
         "Siamese",
         "Tagging",
+        "Translation",
+        "TwoWayLanguageModel",
     ),
 }
 

@@ -1,6 +1,7 @@
 """Everything that tells one transformer from another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from bertzoo.backends.plain import ACTIVATIONS
 from bertzoo.notices import did_you_mean
@@ -50,10 +51,7 @@ class TransformerConfig:
         return self.dropout if self.classifier_dropout is None else self.classifier_dropout
 
     def __post_init__(self) -> None:
-        for name, kind in self.__annotations__.items():
-            if kind is int or (name == "embedding_size" and self.embedding_size is not None):
-                least = int(name not in ("num_segments", "first_position"))
-                check_count(name, getattr(self, name), least)
+        check_sizes(self, may_be_zero=("num_segments", "first_position"))
         if self.hidden_size % self.num_heads:
             raise ValueError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_heads "
@@ -62,5 +60,13 @@ class TransformerConfig:
         if self.activation not in ACTIVATIONS:
             hint = did_you_mean(str(self.activation), ACTIVATIONS)
             raise ValueError(f"The activation {self.activation!r} is unknown. {hint}")
-        if not (0 <= self.dropout < 1 and 0 <= self.attention_dropout < 1):
-            raise ValueError("dropout and attention_dropout must be at least 0 and under 1.")
+
+
+def check_sizes(config: Any, may_be_zero: tuple[str, ...] = ()) -> None:
+    """The counts and dropout rates of any backbone's config."""
+    for field in fields(config):
+        name, value = field.name, getattr(config, field.name)
+        if field.type is int or (field.type == int | None and value is not None):
+            check_count(name, value, least=int(name not in may_be_zero))
+        if name.endswith("dropout") and value is not None and not 0 <= value < 1:
+            raise ValueError(f"{name} must be at least 0 and under 1, not {value}.")

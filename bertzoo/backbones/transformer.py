@@ -1,33 +1,29 @@
 """The one transformer: embeddings, a stack of blocks, and a pooler."""
 
-import dataclasses
+import functools
 from typing import Any
 
 import keras
 from keras import ops
 
 from bertzoo import layers
+from bertzoo.backbones.base import BackboneModel
 from bertzoo.backbones.config import TransformerConfig
 from bertzoo.backbones.recompute import recomputed
-from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor
 from bertzoo.layers.attention import Pick
 from bertzoo.layers.embeddings import columns
 from bertzoo.layers.pooling import pool
-from bertzoo.storage import FORMAT_VERSION, check_format_version
-from bertzoo.text.sequences import PADDED_KEYS
-
-_PACKED_KEYS = ("position_ids", "sequence_ids", "first_tokens")
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class Transformer(AtomicallySaved):
-    """Token ids to one vector a token.
+class Transformer(BackboneModel):
+    """BERT and its relatives. See `BackboneModel` for its inputs and outputs.
 
-    It takes a dict of `token_ids` and, if wanted, `segment_ids` and `padding_mask`, each (B, L),
-    or the packed arrays of `bertzoo.text.packing`. `blank` leaves the weights for a checkpoint.
-    `embeddings` are another model's, to be shared.
+    `blank` leaves the weights for a checkpoint. `embeddings` are another model's, to be shared.
     """
+
+    config_class = TransformerConfig
 
     def __init__(
         self,
@@ -36,9 +32,7 @@ class Transformer(AtomicallySaved):
         embeddings: layers.Embeddings | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.config = config
-        self.recompute = False
+        super().__init__(config, **kwargs)
         shared = {"stddev": 0.0 if blank else config.initializer_range, "dtype": self.dtype_policy}
         self.embeddings = embeddings or layers.Embeddings(
             vocab_size=config.vocab_size,
@@ -96,16 +90,14 @@ class Transformer(AtomicallySaved):
         caches: list[layers.KeyValueCache] | None = None,
         pick: Pick | None = None,
     ) -> dict[str, Any]:
-        """Returns `sequence_output` (B, L, H) and, with a pooler, `pooled_output` (B, H).
+        """With `caches`, one a block, the inputs bring their own `attention_mask`.
 
-        On request also `hidden_states`, a list that starts with the embeddings, and
-        `attention_maps`, a list of one (B, N, L, L) a block. With `caches`, one a block, the
-        inputs bring their own `attention_mask`. With `pick`, the last block finishes only the
-        vectors that it takes, and they are the one output.
+        With `pick`, the last block finishes only the vectors that it takes, and they are the one
+        output.
         """
         if training:
             self.check_trainable()
-        _check_keys(inputs, *["attention_mask"] * bool(caches))
+        self._check_keys(inputs, *["attention_mask"] * bool(caches))
         mask = inputs["attention_mask"] if caches else _attention_mask(inputs, self.config.causal)
         x = self.embeddings(
             inputs["token_ids"],
@@ -131,36 +123,21 @@ class Transformer(AtomicallySaved):
 
         outputs = {"sequence_output": x}
         if self.config.pooler:
-            outputs["pooled_output"] = self.pooler(pool(x, inputs, "cls"))
+            outputs["pooled_output"] = self.pooled(x, inputs)
         if hidden_states:
             outputs["hidden_states"] = states
         if attention_maps:
             outputs["attention_maps"] = maps
         return outputs
 
-    def compute_output_spec(
-        self,
-        inputs: dict[str, Any],
-        training: bool = False,
-        hidden_states: bool = False,
-        attention_maps: bool = False,
-    ) -> dict[str, Any]:
-        _check_keys(inputs)
-        config, (rows, length) = self.config, inputs["token_ids"].shape
+    def pooled(self, x: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        return self.pooler(pool(x, inputs, "cls"))
 
-        def vectors(*shape: int | None) -> keras.KerasTensor:
-            return keras.KerasTensor((*shape, config.hidden_size), self.compute_dtype)
-
-        outputs = {"sequence_output": vectors(rows, length)}
-        if config.pooler:
-            slots = inputs["first_tokens"].shape if "first_tokens" in inputs else (rows,)
-            outputs["pooled_output"] = vectors(*slots)
-        if hidden_states:
-            outputs["hidden_states"] = [vectors(rows, length) for _ in range(config.num_layers + 1)]
-        if attention_maps:
-            shape = (rows, config.num_heads, length, length)
-            outputs["attention_maps"] = [keras.KerasTensor(shape) for _ in range(config.num_layers)]
-        return outputs
+    def summarize(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        # In a decoder only the last token has seen the whole text.
+        pick = functools.partial(pool, inputs=inputs, mode="last" if self.config.causal else "cls")
+        x = self(inputs, training=training, pick=pick)["sequence_output"]
+        return x if self.config.causal else self.pooler(x)
 
     def projections(self) -> list[layers.Projection]:
         """Those of the blocks, where nearly all of the time goes."""
@@ -170,51 +147,20 @@ class Transformer(AtomicallySaved):
         for projection in self.projections():
             projection.int8 = True
 
-    def check_trainable(self) -> None:
+    def check_trainable(self, recompute: bool = False) -> None:
         if self.blocks[0].attention.qkv.int8:
             raise ValueError(
                 'dtype="int8" is for inference only. To train, load with dtype="auto".'
             )
 
     @property
-    def input(self) -> dict[str, keras.KerasTensor]:
-        """New inputs for padded arrays. keras-nlp's tasks build on these."""
-        return {name: keras.Input((None,), dtype="int32", name=name) for name in PADDED_KEYS}
+    def attention_shape(self) -> tuple[int, int]:
+        return self.config.num_layers, self.config.num_heads
 
     @property
     def trained(self) -> bool:
         """False for freshly initialised weights, whose biases are still zero."""
         return bool(ops.convert_to_numpy(self.blocks[0].attention_norm.beta.value).any())
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "config": dataclasses.asdict(self.config),
-            "name": self.name,
-            "trainable": self.trainable,
-            "frozen": [layer.name for layer in self.layers if not layer.trainable],
-            "dtype": self.dtype_policy.name,
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Transformer":
-        check_format_version(config["format_version"])
-        model = cls(
-            TransformerConfig(**config["config"]), name=config["name"], dtype=config["dtype"]
-        )
-        model.trainable = config["trainable"]
-        for name in config["frozen"]:
-            model.get_layer(name).trainable = False
-        return model
-
-
-def _check_keys(inputs: Any, *more: str) -> None:
-    given = list(inputs) if isinstance(inputs, dict) else type(inputs).__name__
-    if "token_ids" not in given or not set(given) <= {*PADDED_KEYS, *_PACKED_KEYS, *more}:
-        raise ValueError(
-            f"The backbone takes a dict of {', '.join(PADDED_KEYS)}, as `tokenizer.pad` "
-            f"returns, not {given}."
-        )
 
 
 def _attention_mask(inputs: dict[str, Tensor], causal: bool) -> Tensor:

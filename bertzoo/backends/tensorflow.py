@@ -28,6 +28,12 @@ class Backend(plain.Backend):
     def take_in_rows(self, x: Tensor, positions: Tensor) -> Tensor:
         return tf.gather(_with_dense_gradient(x), positions, batch_dims=1)
 
+    def scan(
+        self, step: plain.Step, state: plain.Tensors, inputs: plain.Tensors, reverse: bool
+    ) -> plain.Tensors:
+        # Keras's does not state its number of steps, without which XLA has no gradient for it.
+        return tf.scan(step, inputs, state, reverse=reverse)
+
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
         compiled, traced = tf.function(function, jit_compile=True, autograph=False), None
 
@@ -172,10 +178,10 @@ def _largest(number: Tensor) -> Tensor:
 
 
 def _any_size(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:
-    """Ids may come in any shape, and vectors in any number."""
+    """Ids may come in any shape. Vectors and spellings keep their width."""
     return {
         name: tf.TensorSpec(
-            [None] * array.ndim if array.dtype.kind == "i" else [None, *array.shape[1:]],
+            [None] * (array.ndim - 1) + [None if array.dtype.kind in "ib" else array.shape[-1]],
             array.dtype,
         )
         for name, array in inputs.items()

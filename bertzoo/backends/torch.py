@@ -91,6 +91,15 @@ class Backend(plain.Backend):
         keep = noise.ge_(int(rate * 2**16) - 2**15).to(x.dtype)
         return (x * keep).mul_(1 / (1 - rate))
 
+    def scan(
+        self, step: plain.Step, state: plain.Tensors, inputs: plain.Tensors, reverse: bool
+    ) -> plain.Tensors:
+        # Keras's takes each step's input by index, whose gradient is as large as all of them.
+        states, order = [], slice(None, None, -1 if reverse else 1)
+        for now in list(zip(*(each.unbind() for each in inputs), strict=True))[order]:
+            states.append(state := step(state, now))
+        return tuple(map(torch.stack, zip(*states[order], strict=True)))
+
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 

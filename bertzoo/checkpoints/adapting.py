@@ -14,7 +14,7 @@ from bertzoo.tasks.labels import Labels
 from bertzoo.text.tokenizer import Tokenizer
 
 # A head trained under one value of these is no use under another.
-_HEAD_OPTIONS = ("multi_label", "layer_mix")
+_HEAD_OPTIONS = ("multi_label", "layer_mix", "attention")
 _HEAD_KERNELS = {
     **dict.fromkeys(
         ("classification", "regression", "tagging", "multiple-choice"), "classifier.weight"
@@ -83,21 +83,25 @@ def with_head_for(
         return tensors
     if _HEAD_KERNELS[task] not in tensors:
         raise ValueError(f"{origin} lacks the weight {_HEAD_KERNELS[task]}.")
-    if any(wanted[name] != trained.get(name, False) for name in _HEAD_OPTIONS if name in wanted):
+    if (order := head_order(wanted, trained)) is None:
         return without_task_head(tensors)
-    if "labels" not in wanted:
-        return tensors
-    labels, old = Labels(wanted["labels"]).values, trained["labels"]
-    if labels == old or old == [f"LABEL_{index}" for index in range(len(labels))]:
-        return tensors
-    if set(labels) != set(old):
-        return without_task_head(tensors)
-    order = [old.index(label) for label in labels]
     return tensors | {
-        name: functools.partial(read().take, order, axis=0)
+        name: functools.partial(lambda read: read()[order], read)
         for name, read in tensors.items()
         if name.startswith("classifier.")
     }
+
+
+def head_order(wanted: dict[str, Any], trained: dict[str, Any]) -> list[int] | slice | None:
+    """Which of a trained head's outputs answer to these options, or None if it is no use."""
+    if any(wanted[name] != trained.get(name, False) for name in _HEAD_OPTIONS if name in wanted):
+        return None
+    if "labels" not in wanted or not trained.get("labels"):
+        return slice(None)
+    labels, old = Labels(wanted["labels"]).values, trained["labels"]
+    if old == [f"LABEL_{index}" for index in range(len(labels))]:
+        return slice(None)
+    return [old.index(label) for label in labels] if set(labels) == set(old) else None
 
 
 def without_task_head(tensors: Tensors) -> Tensors:

@@ -37,19 +37,23 @@ def assemble(
     options: dict[str, Any],
     tokenizer: Tokenizer | None = None,
     max_length: int | None = None,
-    add_tokens: Any = None,
 ) -> Task:
     origin, family = checkpoint.origin, checkpoint.family
     stored = read_config(checkpoint.settings, family, origin)
+    add_tokens = options.pop("add_tokens", None)
     changes = {name: options.pop(name) for name in _FIELDS if name in options}
     if tokenizer and not weights:
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
         changes |= {"first_position": tokenizer.padding_id + 1} if stored.first_position else {}
     config = _changed(stored, changes, weights)
+    if task == "two-way-language-model":
+        raise ValueError(f'Only ELMo has that task. For {origin}, use "pretraining".')
     if task == "pretraining":
         task, options = _own_objective(checkpoint, config, options)
     if task is not None:
-        _task_class(task, options)  # a mistake should not wait for the download
+        task_class(
+            task, options, [*_FIELDS, "add_tokens"]
+        )  # a mistake should not wait for the download
 
     modules = checkpoint.modules() if checkpoint.modules and task in (None, "embedding") else None
     tokenizer = tokenizer or checkpoint.tokenizer()
@@ -64,7 +68,7 @@ def assemble(
             f"{origin} is a {trained_task}, whose head bertzoo does not have. "
             'Pass task="backbone" for the rest of it.'
         )
-    cls = _task_class(task or trained_task, options)
+    cls = task_class(task or trained_task, options, [*_FIELDS, "add_tokens"])
     options = {name: value for name, value in options.items() if value is not None}
     if config.num_layers < stored.num_layers:
         tensors = adapting.first_layers(tensors, family, config.num_layers)
@@ -92,16 +96,8 @@ def assemble(
     if weights:
         fill_weights(model, family, tensors, origin)
         parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
-        if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
-            warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")
+        warn_of_new_parts(parts, origin)
     return model
-
-
-def in_float32(model: Task) -> Task:
-    """The model itself, or a copy of one in mixed precision."""
-    if model.compute_dtype == "float32":
-        return model
-    return assemble(Checkpoint.from_model(model, model.name), None, "float32", True, {})
 
 
 def _own_objective(
@@ -131,12 +127,18 @@ def _changed(
     return dataclasses.replace(config, **changes)
 
 
-def _task_class(task: str, options: dict[str, Any]) -> type[Task]:
+def task_class(task: str, options: dict[str, Any], sizes: list[str]) -> type[Task]:
+    """Checks the name and the options. `sizes` are the backbone's options, for a hint."""
     if task not in TASKS:
         raise ValueError(f"There is no task {task!r}. {did_you_mean(str(task), TASKS)}")
     own = TASKS[task].option_names()
     for name in options:
         if name not in own:
-            hint = did_you_mean(name, [*own, "add_tokens", "max_length", "tokenizer", *_FIELDS])
+            hint = did_you_mean(name, [*own, "max_length", "tokenizer", *sizes])
             raise TypeError(f"The {task} task has no option `{name}`. {hint}")
     return TASKS[task]
+
+
+def warn_of_new_parts(parts: dict[str, Any], origin: str) -> None:
+    if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
+        warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")

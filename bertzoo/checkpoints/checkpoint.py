@@ -2,13 +2,14 @@
 
 import functools
 import json
+import os
 import re
 import shutil
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import keras
 import safetensors.numpy
@@ -99,11 +100,9 @@ class Checkpoint:
 
 
 def write_folder(model: Task, folder: Path) -> None:
-    check_can_save_to(folder)
     checkpoint = Checkpoint.from_model(model, model.name)
     family, settings = checkpoint.family, checkpoint.settings
-    texts = {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
-    texts |= tokenizer_files(model.tokenizer, model.backbone.config.num_segments > 1)
+    texts = tokenizer_files(model.tokenizer, model.backbone.config.num_segments > 1)
     weights = {
         "model.safetensors": {
             family.stored_name(name, settings["architectures"][0]): read()
@@ -115,7 +114,15 @@ def write_folder(model: Task, folder: Path) -> None:
         for name, read in checkpoint.modules().tensors.items():
             file, stored_name = dense_place(name)
             weights.setdefault(file, {})[stored_name] = read()
+    write_files(folder, settings, texts, weights)
 
+
+def write_files(
+    folder: Path, settings: Settings, texts: dict[str, str], weights: dict[str, dict[str, Any]]
+) -> None:
+    """config.json, other text files, and files of tensors: all of them or none."""
+    check_can_save_to(folder)
+    texts = texts | {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
     with replacing_files(folder) as draft:
         for name, text in texts.items():
             (draft / name).parent.mkdir(exist_ok=True)
@@ -130,8 +137,8 @@ def write_folder(model: Task, folder: Path) -> None:
         (folder / MODULES_FILE).unlink(missing_ok=True)
 
 
-def read_keras_file(path: Path) -> Task:
-    if not path.is_file():
+def read_keras_file(source: str | os.PathLike[str]) -> Task:
+    if not (path := Path(source).expanduser()).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is damaged or cut off: it is not a whole .keras archive.")

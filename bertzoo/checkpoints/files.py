@@ -11,7 +11,12 @@ from bertzoo import catalog
 from bertzoo.notices import did_you_mean
 from bertzoo.storage import current_file
 
+ELMO_OPTIONS = "*options.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+def is_keras_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".keras")
 
 
 class Files:
@@ -57,9 +62,19 @@ class Files:
         except ValueError as error:
             raise ValueError(f"{name} of {self.name} is not valid JSON: {error}") from None
 
+    def matching(self, pattern: str) -> list[Path]:
+        """A folder's files whose names are not known beforehand. The hub's are not listed."""
+        return [] if self._repository else sorted(self._folder.glob(pattern))
+
+    def has_tokenizer_files(self) -> bool:
+        """False for a preset without weights, a published ELMo, and a folder of keras-nlp's."""
+        if self.preset:
+            return bool(self.preset.source)
+        return not self.keras_nlp_preset() and not self.matching(ELMO_OPTIONS)
+
     def keras_nlp_preset(self) -> tuple[Path, str] | None:
         """The folder and its backbone's class, if keras-nlp saved it."""
-        config = None if self._repository else self.json("config.json")
+        config = None if self._repository or self.preset else self.json("config.json")
         kind = config.get("class_name") if isinstance(config, dict) else None
         return (self._folder, kind) if kind else None
 

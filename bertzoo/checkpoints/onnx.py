@@ -11,10 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bertzoo.backends import backend
-from bertzoo.checkpoints.assembly import in_float32
 from bertzoo.checkpoints.checkpoint import check_can_save_to
-from bertzoo.checkpoints.families import FAMILIES
-from bertzoo.checkpoints.settings import write_settings
+from bertzoo.checkpoints.kinds import checkpoint_of, model_from
 from bertzoo.storage import replacing_files
 from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.task import Task, check_is_task
@@ -33,9 +31,11 @@ def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
     if any(path.glob("model*.safetensors")) or any(path.glob("pytorch_model*.bin")):
         raise FileExistsError(f"{path} holds a saved model, whose files would be lost.")
     model.check_exportable()
-    model = in_float32(model)
-    settings = write_settings(model, FAMILIES[model.backbone.config.family])
+    checkpoint = checkpoint_of(model, model.name)
+    settings = checkpoint.settings
     settings["bertzoo"] |= model.options
+    if model.compute_dtype != "float32":
+        model = model_from(checkpoint, None, "float32", True, {})
     texts = {
         "config.json": json.dumps(settings, indent=2, ensure_ascii=False),
         "tokenizer.json": model.tokenizer.standalone(),

@@ -8,6 +8,7 @@ from typing import Any
 import tokenizers
 
 from bertzoo.checkpoints.files import Files
+from bertzoo.text.characters import tokenizer_from
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import SPECIAL_TOKENS, byte_bpe, word_bpe, word_piece
 
@@ -49,7 +50,7 @@ def read_tokenizer(files: Files) -> Tokenizer:
     if is_bytes and settings.get("add_prefix_space") is not None:
         engine.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
     stated = settings.get("model_max_length") or 0  # "no limit" is written as 1e30
-    return Tokenizer(engine.to_str(), special, int(stated) if 0 < stated < 1e6 else 512)
+    return tokenizer_from(engine.to_str(), special, int(stated) if 0 < stated < 1e6 else 512)
 
 
 def read_vocabulary(path: Path) -> Tokenizer:

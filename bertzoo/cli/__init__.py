@@ -65,6 +65,8 @@ def main() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     warnings.showwarning = _show_warning
+    # A command either trains a new head, or refuses it in an error of its own.
+    warnings.filterwarnings("ignore", ".* has no trained ")
     try:
         sys.exit(app(prog_name="bertzoo", standalone_mode=False))
     except typer.TyperException as error:

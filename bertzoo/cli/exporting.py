@@ -1,7 +1,6 @@
 """The command that writes a model for other runtimes."""
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +16,5 @@ def export(
     task: Annotated[str | None, Option(help="By default, what the model was trained for.")] = None,
 ) -> None:
     """Write a model as ONNX, for any batch size and length."""
-    warnings.filterwarnings("ignore", ".* has no trained ")  # the export says so, if it matters
     bertzoo.export_onnx(bertzoo.presets.load(model, task, dtype="float32"), output)
     print(f"Wrote {output / 'model.onnx'}", file=sys.stderr)

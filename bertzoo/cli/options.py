@@ -50,7 +50,12 @@ Text = Annotated[
 Pair = Annotated[list[str] | None, Option(help="The column of a pair's second text.")]
 Label = Annotated[
     list[str] | None,
-    Option(help="The column of the label, score, tags or answer. Repeat it if each label has one."),
+    Option(
+        help="The column of the label, score, tags, answer or translation. Or one for each label."
+    ),
+]
+Targets = Annotated[
+    Path | None, Option(help="For translation: the file with the translation of each line.")
 ]
 EmptyLabels = Annotated[
     bool, Option("--empty-labels", help="Multi-label: an empty cell means that no label applies.")

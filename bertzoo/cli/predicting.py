@@ -32,6 +32,7 @@ def predict(
     ] = None,
     dtype: shared.Dtype = "float32",
     no_answer: shared.NoAnswer = False,
+    num_beams: Annotated[int, Option(min=1, help="For translation: search so many beams.")] = 1,
     text: shared.Text = None,
     pair: shared.Pair = None,
     options: shared.Options = None,
@@ -57,9 +58,9 @@ def predict(
         )
     if file:
         reader = Reader(file, shared.layout_from(context.params, tuned.task), labelled=False)
-        records = _stream(tuned, reader, with_columns=bool(output))
+        records = _stream(tuned, reader, num_beams, with_columns=bool(output))
     else:
-        records = iter(_results(tuned, [_example(tuned.task, texts or [])]))
+        records = iter(_results(tuned, [_example(tuned.task, texts or [])], num_beams))
 
     if output:
         write_records(output, records)
@@ -73,7 +74,7 @@ def predict(
 def _example(task: str, texts: list[str]) -> Any:
     if task == "multiple-choice":
         return texts[0], texts[1:]
-    counts = {"tagging": [1], "question-answering": [2]}.get(task, [1, 2])
+    counts = {"tagging": [1], "translation": [1], "question-answering": [2]}.get(task, [1, 2])
     if len(texts) not in counts:
         wanted = " or ".join(map(str, counts))
         raise ValueError(
@@ -82,11 +83,11 @@ def _example(task: str, texts: list[str]) -> Any:
     return texts[0] if len(texts) == 1 else tuple(texts)
 
 
-def _stream(model: Any, reader: Reader, with_columns: bool) -> Iterator[Record]:
+def _stream(model: Any, reader: Reader, beams: int, with_columns: bool) -> Iterator[Record]:
     examples = iter(reader)
     with progress_bar(None, "row") as bar:
         while chunk := list(islice(examples, _ROWS_AT_ONCE)):
-            results = _results(model, [example.x for example in chunk])
+            results = _results(model, [example.x for example in chunk], beams)
             names = unique_names(
                 [*reader.table.names, *(f"predicted_{name}" for name in results[0])]
             )
@@ -98,13 +99,15 @@ def _stream(model: Any, reader: Reader, with_columns: bool) -> Iterator[Record]:
             bar.update(len(chunk))
 
 
-def _results(model: Any, x: list[Any]) -> list[Record]:
+def _results(model: Any, x: list[Any], beams: int) -> list[Record]:
     """The model's verb on each example, as a record."""
     match model.task:
         case "classification" if model.multi_label:
             return [{"labels": _records(found)} for found in model.classify(x)]
         case "classification":
             return _records(model.classify(x))
+        case "translation":
+            return [{"translation": text} for text in model.translate(x, num_beams=beams)]
         case "regression":
             return [{"score": score} for score in model.score(x).tolist()]
         case "tagging" if isinstance(x[0], list):

@@ -1,6 +1,5 @@
 """The commands that need no training."""
 
-import warnings
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -22,7 +21,7 @@ def presets(
     elif name:
         fields = chosen[0]._asdict()
         fields |= fields.pop("architecture") | fields.pop("options")
-        print_columns((key, str(value)) for key, value in fields.items())
+        print_columns((key, str(value)) for key, value in fields.items() if value is not None)
     else:
         print_columns(
             (preset.name, f"{preset.parameters / 1e6:3.0f}M", preset.description)
@@ -54,10 +53,7 @@ def next_sentence(
     json: Json = False,
 ) -> None:
     """Show the probability that SECOND follows FIRST."""
-    loaded = _load_pretrained(model, dtype)
-    if not (config := loaded.backbone.config).sentence_task:
-        raise ValueError(f"{model} has no next-sentence head: no {config.family} model has.")
-    probability = loaded.next_sentence(first, second)
+    probability = _load_pretrained(model, dtype).next_sentence(first, second)
     if json:
         print_json([{"probability": probability}])
     else:
@@ -65,8 +61,7 @@ def next_sentence(
 
 
 def _load_pretrained(source: str, dtype: str) -> Any:
-    warnings.filterwarnings("ignore", ".* has no trained ")  # the verb says so, if it matters
     model = bertzoo.presets.load(source, "pretraining", dtype=dtype)
-    if model.task == "generation":
-        raise ValueError(f"{source} only predicts the next token. Use `bertzoo generate`.")
+    if not hasattr(model, "fill_mask"):
+        raise ValueError(f"{source} masks no tokens: it is for {model.task}.")
     return model

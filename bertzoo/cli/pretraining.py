@@ -1,12 +1,12 @@
 """The command that trains on raw text."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import bertzoo
+from bertzoo import catalog
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder
@@ -69,6 +69,7 @@ def pretrain(
     """Pretrain on raw text, from a model or from scratch. Run it again to resume."""
     sizes = {"num_layers": num_layers, "hidden_size": hidden_size, "num_heads": num_heads}
     words = {"vocab_size": vocab_size, "lowercase": lowercase, "tokenizer": tokenizer}
+    from_scratch |= model in catalog.names() and not catalog.info(model).source
     if not from_scratch and (given := _given(sizes | words)):
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} needs --from-scratch.")
     if tokenizer and len(_given(words)) > 1:
@@ -80,11 +81,17 @@ def pretrain(
     run = RunFolder(output, seed, tensorboard)
 
     options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
-    options |= _given({"dropout": dropout, "attention_dropout": dropout})
-    if from_scratch:
-        options["tokenizer"] = tokenizer or run.tokenizer(corpus, model, vocab_size, lowercase)
-        options |= _given(sizes)
-    warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
+    from bertzoo.checkpoints.kinds import read_checkpoint
+
+    family = getattr(
+        read_checkpoint(model, weights=not from_scratch), "family", None
+    )  # ELMo has none
+    options |= _given({"dropout": dropout, "attention_dropout": dropout if family else None})
+    if from_scratch and family and not tokenizer:
+        is_gpt = family.defaults.get("causal", False)
+        lowercase = is_gpt or "uncased" in model if lowercase is None else lowercase
+        words = {"tokenizer": run.tokenizer(corpus, is_gpt, vocab_size, lowercase)}
+    options |= _given(sizes | words)
     learner = bertzoo.presets.load(
         model, "pretraining", dtype=dtype, weights=not from_scratch, **options
     )
@@ -92,6 +99,7 @@ def pretrain(
     limit = max_length if from_scratch else max(max_length, learner.max_length)
     learner.max_length = max_length
 
+    learner.learn_vocabulary(corpus)
     count = len(learner.documents(corpus))
     run.say(f"Found {count:,} documents in {len(corpus.files):,} files.")
     if not held_out and validation_share and count < 20:

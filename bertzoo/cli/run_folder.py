@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import bertzoo
-from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.tokenizer_files import tokenizer_files
 from bertzoo.data.corpus import Corpus
 from bertzoo.storage import replacing_files
@@ -17,7 +16,6 @@ class RunFolder:
     """Making one starts the framework, on every device and process."""
 
     def __init__(self, path: Path, seed: int, tensorboard: bool) -> None:
-
         from bertzoo.backends import backend
         from bertzoo.checkpoints.checkpoint import check_can_save_to
 
@@ -47,14 +45,10 @@ class RunFolder:
         return loggers
 
     def tokenizer(
-        self, corpus: Corpus, model: str, size: int | None, lowercase: bool | None
+        self, corpus: Corpus, is_gpt: bool, size: int | None, lowercase: bool
     ) -> Tokenizer:
-        """Learn a vocabulary of `model`'s kind, unless this run's checkpoints have one already."""
-        from bertzoo.checkpoints.checkpoint import Checkpoint
-
-        is_gpt = Checkpoint.from_files(Files(model), weights=False).family.defaults.get("causal")
+        """Learn a transformer's vocabulary, unless this run's checkpoints have one already."""
         size = size or (40478 if is_gpt else 30522)
-        lowercase = bool(is_gpt or "uncased" in model) if lowercase is None else lowercase
         folder = self.checkpoints / f"vocabulary-{size}-{'uncased' if lowercase else 'cased'}"
         if folder.exists() and any(self.checkpoints.glob("step-*")):
             return bertzoo.presets.tokenizer(folder)

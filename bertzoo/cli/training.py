@@ -1,6 +1,6 @@
 """The commands that take labelled files."""
 
-import warnings
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.reading import TASKS, TaskName
 from bertzoo.storage import check_writable
 
-_SELF_SUPERVISED = ("generation", "pretraining", "replaced-tokens")
+_SELF_SUPERVISED = ("generation", "pretraining", "replaced-tokens", "two-way-language-model")
 
 File = Annotated[Path, Argument(help="CSV, TSV, JSON Lines, Parquet, Excel, CoNLL or SQuAD JSON.")]
 
@@ -25,10 +25,13 @@ def train(
     task: TaskName,
     file: File,
     output: shared.Output,
-    model: shared.Model = shared.DEFAULT_MODEL,
+    model: Annotated[
+        str | None, Option(help="To start from: bert-base-uncased, or seq2seq-luong to translate.")
+    ] = None,
     validation: Annotated[
         Path | None, Option(help="A file to validate on, laid out alike.")
     ] = None,
+    validation_targets: Annotated[Path | None, Option(help="Its --targets.")] = None,
     validation_share: Annotated[
         float, Option(min=0, max=0.5, help="The share to hold out if there is no such file.")
     ] = 0.1,
@@ -49,6 +52,12 @@ def train(
     balance: Annotated[bool, Option("--balance", help="Weigh all labels alike.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train the head alone.")] = False,
     layer_mix: Annotated[bool, Option("--layer-mix", help="Learn a mix of all layers.")] = False,
+    embeddings: Annotated[
+        str | None, Option(help="For a BiLSTM: a text file of word vectors, or an ELMo.")
+    ] = None,
+    attention: Annotated[
+        str | None, Option(help="For translation: dot, general, concat, bahdanau or none.")
+    ] = None,
     dtype: shared.Dtype = "auto",
     seed: int = 0,
     checkpoint_every: shared.CheckpointEvery = None,
@@ -56,6 +65,7 @@ def train(
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
+    targets: shared.Targets = None,
     options: shared.Options = None,
     negative: shared.Negative = None,
     multi_label: shared.MultiLabel = None,
@@ -74,7 +84,8 @@ def train(
     kind = _kind_of_file(task, objective)
     layout = shared.layout_from(context.params, kind)
     data = LabelledFile.read(file, layout)
-    held = LabelledFile.read(validation, layout) if validation else None
+    held_layout = dataclasses.replace(layout, targets=validation_targets)
+    held = LabelledFile.read(validation, held_layout) if validation else None
 
     labels = sorted(data.label_counts()) or None
     given = {
@@ -84,6 +95,8 @@ def train(
         "both_orders": both_orders,
         "lm_weight": lm_weight,
         "num_layers": num_layers,
+        "embeddings": embeddings,
+        "attention": attention,
     }
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if labels and not objective:
@@ -91,7 +104,7 @@ def train(
     if task == "classification":
         settings["multi_label"] = data.has_label_lists
     run = RunFolder(output, seed, tensorboard)
-    warnings.filterwarnings("ignore", ".* has no trained ")  # that is why we are here
+    model = model or ("seq2seq-luong" if task == "translation" else shared.DEFAULT_MODEL)
     tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
     if objective:
         tuned = bertzoo.Siamese(tuned, objective, labels, margin=margin)
@@ -144,6 +157,7 @@ def evaluate(
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
+    targets: shared.Targets = None,
     options: shared.Options = None,
     negative: shared.Negative = None,
     multi_label: shared.MultiLabel = None,

@@ -113,9 +113,11 @@ class Chooser:
         ]
         return self._take([at for at in named if at not in self.taken])
 
-    def label(self) -> list[int]:
+    def label(self, is_text: bool = False) -> list[int]:
         found = self.named_labels() or [
-            at for at in self.free if not (self._is_id(at) or self._is_prose(at))
+            at
+            for at in self.free
+            if (self._is_prose(at) if is_text else not (self._is_id(at) or self._is_prose(at)))
         ]
         if len(found) != 1:
             self._refuse("label", found, "--label")

@@ -93,6 +93,10 @@ class Corpus:
         trainers = {"wordpiece": train_word_piece, "bpe": train_bpe}
         if kind not in trainers:
             raise ValueError(f"There is no {kind!r} tokenizer. {did_you_mean(str(kind), trainers)}")
+        return trainers[kind](self.sample(), vocab_size, lowercase)
+
+    def sample(self) -> list[str]:
+        """Sentences from all over the corpus, as many as it takes to learn a vocabulary."""
         sample: list[str] = []
         size, stride = 0, 1
         sentences = (each for parts in self.documents() for each in split_sentences(parts))
@@ -105,7 +109,7 @@ class Corpus:
                     size = sum(map(len, sample))
         if not sample:
             raise ValueError(f"The corpus is empty: {self.describe()} has no text.")
-        return trainers[kind](sample, vocab_size, lowercase)
+        return sample
 
     def describe(self) -> str:
         return f"{self.paths[0]}{' and the rest' * (len(self.paths) > 1)}"

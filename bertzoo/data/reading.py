@@ -9,13 +9,21 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from bertzoo.data import targets
 from bertzoo.data.columns import Chooser, Columns, is_position, listed
-from bertzoo.data.formats import open_table
-from bertzoo.data.table import Row, is_blank
+from bertzoo.data.formats import TABLE_SUFFIXES, open_table
+from bertzoo.data.lines import format_suffix, has_tabs
+from bertzoo.data.parallel import read_parallel
+from bertzoo.data.table import Row, Table, is_blank
 from bertzoo.notices import did_you_mean, warn
 from bertzoo.text.inputs import is_multi_hot
 
 TaskName = Literal[
-    "classification", "regression", "tagging", "question-answering", "multiple-choice", "embedding"
+    "classification",
+    "regression",
+    "tagging",
+    "question-answering",
+    "multiple-choice",
+    "embedding",
+    "translation",
 ]
 TASKS = get_args(TaskName)
 
@@ -29,6 +37,7 @@ class Layout:
     label: Columns | None = None  # several: a column of 0 and 1 for each label
     options: Columns | None = None  # of multiple choice
     negative: Columns | None = None  # for embedding: texts that do not match the first
+    targets: str | os.PathLike[str] | None = None  # a file with each line's translation
     task: str | None = None
     multi_label: str | None = None  # what stands between the labels in a cell
     sheet: str | int | None = None
@@ -58,15 +67,7 @@ class Reader:
                 f"No file is for {layout.task!r}. {did_you_mean(str(layout.task), TASKS)}"
             )
         self.layout, self.skipped = layout, 0
-        self.table = table = open_table(
-            Path(path).expanduser(),
-            layout.task if labelled else None,
-            layout.sheet,
-            layout.encoding,
-            layout.separator,
-            layout.header,
-            asked_for=list(map(str, names)),
-        )
+        self.table = table = _open(Path(path).expanduser(), layout, labelled, list(map(str, names)))
         self.task = layout.task or table.task or ("multiple-choice" if layout.options else None)
         if table.task not in (None, self.task):
             raise ValueError(f"{table.path.name} is a file for {table.task}, not for {self.task}.")
@@ -82,7 +83,7 @@ class Reader:
         if self.task == "embedding" and not self.negative:
             self.negative = chooser.negatives()
         if not self.text:
-            alone = bool(self.pair) or self.task in ("tagging", "multiple-choice")
+            alone = bool(self.pair) or self.task in ("tagging", "multiple-choice", "translation")
             self.text, second = chooser.texts(alone)
             self.pair = self.pair or second
         if self.task == "question-answering" and not self.pair:
@@ -92,8 +93,8 @@ class Reader:
         if self.task == "embedding":
             self._check_matches(chooser)
         elif labelled and not self.label:
-            self.label = chooser.label()
-        labels = chooser.values[self.label[0]] if self.label else []
+            self.label = chooser.label(is_text=self.task == "translation")
+        labels = chooser.values[self.label[0]] if self.label and self.task != "translation" else []
         self._missing = targets.missing_markers(labels)
         if layout.missing is not None:
             self._missing.add(str(layout.missing))
@@ -222,6 +223,8 @@ class Reader:
         )
 
     def _y(self, x: list[Any], cells: list[Any], where: targets.Where) -> list[Any]:
+        if self.task == "translation":
+            return cells
         if self.task == "question-answering":
             pairs = enumerate(zip(x, cells, strict=True))
             return [
@@ -240,6 +243,24 @@ class Reader:
                 return [[index for index, mark in enumerate(row) if mark] for row in lists]
             return lists
         return [label for (label,) in targets.as_labels([[cell] for cell in cells])]
+
+
+def _open(path: Path, layout: Layout, labelled: bool, asked_for: list[str]) -> Table:
+    if layout.targets:
+        return read_parallel([path, Path(layout.targets).expanduser()], layout.encoding)
+    has_columns = layout.text or layout.separator or format_suffix(path) in TABLE_SUFFIXES
+    if (
+        layout.task == "translation"
+        and not has_columns
+        and path.is_file()
+        and not has_tabs(path, layout.encoding)
+    ):
+        if labelled:
+            raise ValueError(f"{path.name} has one language. Name the other's file with --targets.")
+        return read_parallel([path], layout.encoding)
+    task = layout.task if labelled else None
+    settings = layout.sheet, layout.encoding, layout.separator, layout.header
+    return open_table(path, task, *settings, asked_for)
 
 
 def read(

@@ -12,6 +12,8 @@ from bertzoo.tasks.replaced_tokens import ReplacedTokens
 from bertzoo.tasks.siamese import Siamese
 from bertzoo.tasks.tagging import Tagging
 from bertzoo.tasks.task import Task
+from bertzoo.tasks.translation import Translation
+from bertzoo.tasks.two_way_language_model import TwoWayLanguageModel
 
 TASKS: dict[str, type[Task]] = {
     cls.task: cls
@@ -25,6 +27,8 @@ TASKS: dict[str, type[Task]] = {
         MultipleChoice,
         Embedding,
         Generation,
+        Translation,
+        TwoWayLanguageModel,
         Backbone,
     )
 }
@@ -43,4 +47,6 @@ __all__ = [
     "Siamese",
     "Tagging",
     "Task",
+    "Translation",
+    "TwoWayLanguageModel",
 ]

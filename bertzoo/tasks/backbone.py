@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.tasks.task import Task
 from bertzoo.text.tokenizer import Tokenizer
@@ -20,7 +20,7 @@ class Backbone(Task):
     task = "backbone"
     how_to_train = 'Load it with task="classification", or put model.backbone in your own model.'
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer) -> None:
         super().__init__(backbone, tokenizer)
         self.build()
 
@@ -37,6 +37,11 @@ class Backbone(Task):
         )
         outputs = {"sequence_output": sequences.pad(vectors, width)}
         if config.pooler:
-            pooled = ops.cast(self.backbone.pooler(vectors[sequences.starts]), "float32")
+            real = sequences.pad(np.ones(len(vectors), np.int32), width)
+            padded = keras.tree.map_structure(
+                ops.convert_to_tensor,
+                (outputs["sequence_output"], {"token_ids": real, "padding_mask": real}),
+            )
+            pooled = ops.cast(self.backbone.pooled(*padded), "float32")
             outputs["pooled_output"] = np.asarray(ops.convert_to_numpy(pooled))
         return outputs

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.tasks.labelled import Labelled
 from bertzoo.tasks.labels import Label
@@ -31,7 +31,11 @@ class Classification(Labelled, WholeText):
     task = "classification"
 
     def __init__(
-        self, backbone: Transformer, tokenizer: Tokenizer, multi_label: bool = False, **options: Any
+        self,
+        backbone: BackboneModel,
+        tokenizer: Tokenizer,
+        multi_label: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
         self.multi_label = multi_label

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor, backend
 from bertzoo.tasks.task import Task
 from bertzoo.text.tokenizer import Tokenizer
@@ -27,7 +27,7 @@ class _Compiled:
 class Compilable(Task):
     """A task with a loss and metrics of its own."""
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer) -> None:
         super().__init__(backbone, tokenizer)
         self._compiled = _Compiled()
 
@@ -45,7 +45,11 @@ class Compilable(Task):
         return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
 
     def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
-        return y, logits if objectives.takes_logits(metric) else self._activate(logits)
+        # A softmax over a vocabulary is costly, and changes no ranking.
+        is_ranking = type(metric).__name__.endswith("CategoricalAccuracy")
+        return y, logits if is_ranking or objectives.takes_logits(metric) else self._activate(
+            logits
+        )
 
     # Keras's methods
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import VectorHead
 from bertzoo.layers.pooling import POOLINGS, pool, unit_length
@@ -50,7 +50,7 @@ class Embedding(Task):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: BackboneModel,
         tokenizer: Tokenizer,
         pooling: str | Sequence[str] = "mean",
         dense: Sequence[tuple[int, str]] = (),

@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend, hardware
@@ -22,7 +21,7 @@ from bertzoo.text.inputs import as_strings, check_count, like_input
 from bertzoo.text.spacing import spaced
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
-from bertzoo.training.objectives import Perplexity, weights_for_mean
+from bertzoo.training.objectives import Perplexity, tracked_mean
 from bertzoo.training.running_batches import RunningBatches
 
 Stop = str | Sequence[str] | None
@@ -49,11 +48,8 @@ class Generation(SelfSupervised):
     def compute_loss(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None, training: bool = True
     ) -> Tensor:
-        given = ops.ones_like(y, "float32") if sample_weight is None else sample_weight
-        weights, count = weights_for_mean(given, training)
-        loss = super().compute_loss(x, y, y_pred, weights, training)
-        self.perplexity.update_state(loss * backend().loss_divisor(), sample_weight=count)
-        return loss
+        loss = functools.partial(super().compute_loss, x, training=training)
+        return tracked_mean(loss, self.perplexity, y, y_pred, sample_weight, training)
 
     def generate(
         self,
@@ -196,9 +192,6 @@ class Generation(SelfSupervised):
         # Every position has a logit for every token, so the batches are small.
         logs = self._test_logs(test_set, batch_size=max(1, 512 // self.max_length))
         return logs | {"loss": math.log(logs["perplexity"])}, {}
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
 
 
 def _listed(stop: Stop) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
 from bertzoo.tasks.labels import Label, Labels
@@ -19,7 +19,7 @@ from bertzoo.training.examples import Examples
 class Labelled(Supervised):
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: BackboneModel,
         tokenizer: Tokenizer,
         labels: list[Label] | None = None,
         **options: Any,

@@ -1,6 +1,6 @@
 """What BERT's and ELECTRA's pretraining share: hiding tokens, and guessing them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,12 +10,12 @@ from keras import ops
 
 from bertzoo import layers
 from bertzoo.backbones import Transformer
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
 from bertzoo.tasks.self_supervised import SelfSupervised
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
 from bertzoo.text.masking import BERT_FATES, NOISE_KINDS, Fates, Masker
 from bertzoo.text.tokenizer import MASK, Tokenizer
-from bertzoo.training.objectives import weights_for_mean
+from bertzoo.training.objectives import tracked_mean
 
 
 class Filling(NamedTuple):
@@ -113,6 +113,10 @@ class MaskedText(SelfSupervised):
         ]
         return like_input(results, single)
 
+    def next_sentence(self, first: Any, second: Any) -> Any:
+        family = self.backbone.config.family
+        raise ValueError(f"This model has no next-sentence head: no {family} model has.")
+
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Use a verb such as fill_mask, or call the model on tensors for logits.")
 
@@ -154,19 +158,3 @@ class MaskedText(SelfSupervised):
             raise ValueError(f"{subject} has a {MASK} beyond max_length, {self.max_length} tokens.")
         if not found:
             raise ValueError(f"{subject} has no {MASK} to fill.")
-
-
-def tracked_mean(
-    loss: Callable[[Tensor, Tensor, Tensor], Tensor],
-    tracker: keras.metrics.Mean,
-    y: Tensor,
-    logits: Tensor,
-    weights: Tensor,
-    training: bool,
-) -> Tensor:
-    """One head's loss, as the mean over all replicas' targets. `tracker` logs it."""
-    given = ops.ones_like(y, "float32") if weights is None else weights
-    weights, count = weights_for_mean(given, training)
-    mean = loss(y, logits, weights)
-    tracker.update_state(mean * backend().loss_divisor(), sample_weight=count)
-    return mean

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
 from bertzoo.tasks.supervised import IMPOSSIBLE, Supervised, softmax
@@ -30,7 +30,7 @@ class MultipleChoice(Supervised):
     task = "multiple-choice"
     main_score = "accuracy"
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer, **options: Any) -> None:
+    def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer, **options: Any) -> None:
         super().__init__(backbone, tokenizer, **options)
         self.classifier = Classifier(1, backbone.config.head_dropout, name="classifier")
         self.classifier.build((None, backbone.config.hidden_size))

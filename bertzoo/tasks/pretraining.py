@@ -9,13 +9,13 @@ from keras import ops
 from bertzoo import layers
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor, backend
-from bertzoo.tasks.masked_text import MaskedText, tracked_mean
+from bertzoo.tasks.masked_text import MaskedText
 from bertzoo.tasks.self_supervised import TestText
 from bertzoo.text.documents import Documents
 from bertzoo.text.inputs import like_input, side_by_side
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
-from bertzoo.training.objectives import TokenCrossEntropy
+from bertzoo.training.objectives import TokenCrossEntropy, tracked_mean
 from bertzoo.training.paired_batches import PairedBatches
 
 
@@ -91,6 +91,8 @@ class Pretraining(MaskedText):
 
     def next_sentence(self, first: Any, second: Any) -> Any:
         """The probability that `second` follows `first`."""
+        if not self.backbone.config.sentence_task:
+            return super().next_sentence(first, second)
         self._require_trained("next_sentence_head")
         pairs, single = side_by_side(first=first, second=second)
         follows = self._runner.per_sequence("_follows", self._sequences(pairs))
@@ -105,4 +107,4 @@ class Pretraining(MaskedText):
         return logs | {"loss": logs["mlm_loss"] + logs.get("nsp_loss", 0)}, {}
 
     def _follows(self, inputs: dict[str, Tensor]) -> Tensor:
-        return ops.softmax(self.next_sentence_head(self.backbone(inputs)["pooled_output"]))[:, 0]
+        return ops.softmax(self.next_sentence_head(self.backbone.summarize(inputs, False)))[:, 0]

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor, backend
 from bertzoo.layers import Classifier
 from bertzoo.notices import warn
@@ -43,7 +43,7 @@ class QuestionAnswering(Supervised):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: BackboneModel,
         tokenizer: Tokenizer,
         stride: int | None = None,
         no_answer: bool | None = None,

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
 from bertzoo.tasks.whole_text import WholeText
@@ -23,7 +23,7 @@ class Regression(WholeText):
     task = "regression"
     main_score = "spearman"
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer, **options: Any) -> None:
+    def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer, **options: Any) -> None:
         super().__init__(backbone, tokenizer, **{"both_orders": backbone.config.causal} | options)
         self.classifier = Classifier(1, backbone.config.head_dropout, name="classifier")
         self.classifier.build((None, backbone.config.hidden_size))

@@ -1,6 +1,7 @@
 """ELECTRA's pretraining: a small generator fills the masks, and the backbone spots its guesses."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -9,13 +10,14 @@ from keras import ops
 from bertzoo import layers
 from bertzoo.backbones import Transformer, TransformerConfig
 from bertzoo.backends import Tensor, backend
-from bertzoo.tasks.masked_text import MaskedText, tracked_mean
+from bertzoo.tasks.masked_text import MaskedText
 from bertzoo.tasks.self_supervised import TestText
 from bertzoo.text.documents import Documents
 from bertzoo.text.inputs import as_strings, like_input
 from bertzoo.text.masking import Fates
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
+from bertzoo.training.objectives import tracked_mean
 from bertzoo.training.replacing_batches import ReplacingBatches
 
 DETECTION_WEIGHT = 50  # the paper's: a yes or no costs far less than a choice among all tokens
@@ -81,8 +83,9 @@ class ReplacedTokens(MaskedText):
             original, positions, slots, draws = map(
                 inputs.pop, ("original_ids", "masked_positions", "mask_slots", "draws")
             )
-            x = self.generator(inputs, training=training)["sequence_output"]
-            logits = self._token_logits(backend().take_in_rows(x, positions), training)
+            pick = functools.partial(backend().take_in_rows, positions=positions)
+            x = self.generator(inputs, training=training, pick=pick)["sequence_output"]
+            logits = self._token_logits(x, training)
             guesses = _sample(ops.stop_gradient(logits), draws)
             in_place = ops.take_along_axis(guesses, ops.maximum(slots, 0), axis=1)
             inputs["token_ids"] = ops.where(slots < 0, original, in_place)

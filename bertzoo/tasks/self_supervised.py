@@ -1,18 +1,14 @@
 """Tasks that learn from raw text: a `Corpus`, or documents in memory."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from bertzoo.backends import Tensor
 from bertzoo.data.corpus import Corpus
 from bertzoo.data.token_cache import cached_documents, temporary_documents
-from bertzoo.notices import progress_bar
 from bertzoo.tasks.trainable import Data, Trainable
 from bertzoo.text.documents import Documents, Sentences, tokenize
 from bertzoo.text.inputs import as_strings
@@ -79,6 +75,11 @@ class SelfSupervised(Trainable):
     def _split(
         self, data: Data, validation: Data, share: float, class_weight: Any
     ) -> tuple[Documents, TestText | None, int]:
+        if self.lacks_vocabulary and not isinstance(data.x, str):
+            is_corpus = isinstance(data.x, Corpus)
+            texts = data.x if is_corpus else as_strings(read_rows(data.x).x, "x")[0]
+            self.learn_vocabulary(texts)
+            data = data._replace(x=texts)  # an iterator can be read only once
         documents = self._checked_documents(data, "The corpus")
         batch_size = self.default_batch_size if data.batch_size is None else data.batch_size
         if validation.x is not None:
@@ -105,28 +106,10 @@ class SelfSupervised(Trainable):
         """Over the same rows every time, so that two results can be compared."""
         batches = self._batches(test_set.documents, Batching(batch_size))
         count = min(batches.per_epoch, batches.batching.batches_for(test_set.most_rows or 1e18))
-        run = self._runner.compiled("__call__")
-
-        def parts() -> Iterator[tuple[Any, Any, Any]]:
-            with progress_bar(count, "batch") as bar:
-                for step in range(count):
-                    inputs, targets, weights = batches.share(step, 0)
-                    yield (
-                        targets,
-                        keras.tree.map_structure(ops.convert_to_numpy, run(inputs)),
-                        weights,
-                    )
-                    bar.update()
-
-        return self._compiled_logs(parts())
+        return self._logs_over(batches, count)
 
     def _default_loss(self) -> keras.Loss:
         return TokenCrossEntropy()
-
-    def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
-        # A softmax over the vocabulary is costly, and changes no ranking.
-        is_ranking = type(metric).__name__.endswith("CategoricalAccuracy")
-        return (y, logits) if is_ranking else super()._metric_inputs(metric, y, logits)
 
     def _checked_documents(self, data: Data, subject: str) -> Documents:
         if data.y is not None or data.sample_weight is not None:

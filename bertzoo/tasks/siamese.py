@@ -192,7 +192,7 @@ class Siamese(Supervised):
         least, most, wanted = OBJECTIVES[self.objective]
         groups = as_groups(x, least, most, f"for the {self.objective} objective is {wanted}")
         if isinstance(groups, Sequences):
-            text_ids = number_texts([each.tobytes() for each in groups.split(groups.token_ids)])
+            text_ids = number_texts(groups.identities())
             return self._checked(groups), text_ids.reshape(x["token_ids"].shape[:2])
         first, rest = self._prompts()
         texts = [

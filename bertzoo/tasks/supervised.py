@@ -1,14 +1,13 @@
 """Tasks that learn from labelled examples."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import LayerMix
 from bertzoo.layers.pooling import pool
@@ -37,7 +36,7 @@ class Supervised(Trainable):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: BackboneModel,
         tokenizer: Tokenizer,
         freeze: bool = False,
         layer_mix: bool = False,
@@ -70,7 +69,9 @@ class Supervised(Trainable):
         """Raise what `fit` would raise about these examples, without training."""
         rows = self._labelled(read_rows(x, y))
         self._meet(rows)
-        self._examples(rows)
+        with self._vocabulary_on_trial(keep=False):
+            self.learn_vocabulary(self._texts_of(rows))
+            self._examples(rows)
 
     # What a task defines
 
@@ -96,6 +97,10 @@ class Supervised(Trainable):
     def _meet(self, rows: Rows) -> None:
         """See the rows of a `fit` before they are encoded."""
 
+    def _texts_of(self, rows: Rows) -> Iterator[str]:
+        """What to learn a vocabulary from. Only a model that needs one reads it."""
+        yield from (each for each in keras.tree.flatten(rows.x) if isinstance(each, str))
+
     # What `Trainable` asks for
 
     def _split(
@@ -107,6 +112,8 @@ class Supervised(Trainable):
         is_x_alone = isinstance(validation.x, list) and not self.takes_targets
         given = (validation.x,) if is_x_alone else validation.x
         rows, held_out = hold_out(rows, share, given, validation.steps)
+        if not isinstance(rows.x, dict):
+            self.learn_vocabulary(self._texts_of(rows))
         examples = self._examples(rows, class_weight)
         if held_out is None:
             return examples, None, batch_size
@@ -161,11 +168,8 @@ class Supervised(Trainable):
         next_token_weights = inputs.pop("next_token_weights", None)
         # A frozen backbone has nothing to regularise, so it runs without dropout.
         training = training and self.backbone.trainable
-        mode = "last" if self.backbone.config.causal else "cls"
         if self.pools and not self.layer_mix and next_token_weights is None:
-            pick = functools.partial(pool, inputs=inputs, mode=mode)
-            x = self.backbone(inputs, training=training, pick=pick)["sequence_output"]
-            return x if mode == "last" else self.backbone.pooler(x)
+            return self.backbone.summarize(inputs, training)
         outputs = self.backbone(inputs, training=training, hidden_states=self.layer_mix)
         x = outputs["sequence_output"]
         if next_token_weights is not None:
@@ -178,13 +182,15 @@ class Supervised(Trainable):
             # In the lower layers [CLS] has hardly seen the text yet, so a mix is pooled by mean.
             mixed = self.mix(outputs["hidden_states"])
             return pool(mixed, inputs, "mean") if self.pools else mixed
-        return pool(x, inputs, mode) if self.pools else x
+        return pool(x, inputs, "last") if self.pools else x
 
 
 def for_each_text(to_vectors: Callable[[Any], Tensor], inputs: dict[str, Tensor]) -> Tensor:
     """Apply a function of padded arrays (B, L) to arrays (B, texts, L)."""
-    _, texts, length = ops.shape(inputs["token_ids"])
-    vectors = to_vectors({name: ops.reshape(array, (-1, length)) for name, array in inputs.items()})
+    texts = ops.shape(inputs["token_ids"])[1]
+    vectors = to_vectors(
+        {name: ops.reshape(array, (-1, *ops.shape(array)[2:])) for name, array in inputs.items()}
+    )
     return ops.reshape(vectors, (-1, texts, vectors.shape[-1]))
 
 

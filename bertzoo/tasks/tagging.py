@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.tasks.labelled import Labelled
 from bertzoo.tasks.labels import Label
 from bertzoo.tasks.supervised import softmax
@@ -46,7 +46,7 @@ class Tagging(Labelled):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: BackboneModel,
         tokenizer: Tokenizer,
         characters: bool | None = None,
         stride: int | None = None,

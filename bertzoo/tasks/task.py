@@ -9,11 +9,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel
 from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor
 from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.runner import Runner
+from bertzoo.text.characters import tokenizer_from
 from bertzoo.text.inputs import as_texts, like_input
 from bertzoo.text.sequences import PADDED_KEYS, Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -27,7 +28,7 @@ class Task(AtomicallySaved):
     how_to_train: ClassVar[str]  # for a task without `fit`
     output_name: ClassVar[str] = "logits"  # in an export, unless a direct call returns a dict
 
-    def __init__(self, backbone: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer) -> None:
         # Without autocast, the loss weights among a batch's inputs stay in float32.
         name = self.task.replace("-", "_")
         super().__init__(dtype=backbone.dtype_policy, name=name, autocast=False)
@@ -37,6 +38,8 @@ class Task(AtomicallySaved):
                 f"The tokenizer has {len(tokenizer.vocabulary)} tokens, but the model has "
                 f"embeddings for {config.vocab_size}."
             )
+        if backbone.reads_characters != tokenizer.gives_characters:
+            raise ValueError("ELMo's tokenizer and ELMo go together, and with nothing else.")
         self.backbone, self.tokenizer = backbone, tokenizer
         self.max_length = tokenizer.max_length
         self._runner = Runner(self)
@@ -108,6 +111,8 @@ class Task(AtomicallySaved):
 
     def attention(self, text: Any) -> Any:
         """How much each token attends to each, as (layer, head, query, key)."""
+        if not self.backbone.attention_shape[0]:
+            raise ValueError(f"This {self.backbone.config.family} model has no attention.")
         texts, single = as_texts(text)
         sequences = self._sequences(texts)
         results: list[Any] = [None] * len(sequences)
@@ -148,6 +153,8 @@ class Task(AtomicallySaved):
         return super().export(filepath, format, input_signature=[specs], **kwargs)
 
     def check_exportable(self) -> None:
+        if self.backbone.reads_characters:
+            raise ValueError("A model with an ELMo has no export: it needs our tokenizer to run.")
         for name in self.heads:
             self._require_trained(name)
 
@@ -156,7 +163,8 @@ class Task(AtomicallySaved):
         return ops.cast(ops.stack([states[index] for index in layers], axis=2), "float32")
 
     def _attention_maps(self, inputs: dict[str, Tensor]) -> Tensor:
-        return ops.stack(self.backbone(inputs, attention_maps=True)["attention_maps"], axis=1)
+        maps = self.backbone(inputs, attention_maps=True)["attention_maps"]
+        return ops.cast(ops.stack(maps, axis=1), "float32")
 
     def _sequences(self, x: Any) -> Sequences:
         """Texts or padded arrays as sequences."""
@@ -193,7 +201,7 @@ class Task(AtomicallySaved):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(backbone, Tokenizer(**config["tokenizer"]), **config["options"])
+        return cls(backbone, tokenizer_from(**config["tokenizer"]), **config["options"])
 
 
 def check_is_task(model: Any) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import random
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -12,9 +12,11 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import backend, hardware
-from bertzoo.notices import warn
+from bertzoo.data.corpus import Corpus
+from bertzoo.notices import progress_bar, warn
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
+from bertzoo.text.vocabularies import train_like
 from bertzoo.training.batches import Batches, Batching
 from bertzoo.training.callbacks import Progress, Reminder, Speedometer, adopt
 from bertzoo.training.loop import run_keras_fit
@@ -60,6 +62,31 @@ class Trainable(Compilable):
     def _before_training(self, training_set: Any) -> None:
         """Called once a `fit` has passed the checks of its data."""
 
+    # A model without published weights takes its words from its training text
+
+    @property
+    def lacks_vocabulary(self) -> bool:
+        """Whether `fit` will begin by learning one."""
+        return self.backbone.learns_words and not self.tokenizer.knows_words
+
+    def learn_vocabulary(self, texts: Corpus | Iterable[str]) -> None:
+        """Learn one from these texts if the model lacks it. `fit` does so by itself."""
+        if self.lacks_vocabulary:
+            sample = texts.sample() if isinstance(texts, Corpus) else texts
+            learned = train_like(self.tokenizer, sample, self.backbone.config.vocab_size)
+            self.tokenizer = self.product().tokenizer = learned
+
+    @contextlib.contextmanager
+    def _vocabulary_on_trial(self, keep: bool) -> Iterator[None]:
+        """One that was learned from refused data must not stay."""
+        tokenizers, stays = (self.tokenizer, self.product().tokenizer), False
+        try:
+            yield
+            stays = keep
+        finally:
+            if not stays:
+                self.tokenizer, self.product().tokenizer = tokenizers
+
     # Keras's methods
 
     def fit(
@@ -98,7 +125,7 @@ class Trainable(Compilable):
         `warmup`, `weight_decay`, `accumulate` and `optimizer` ("adamw" or "lamb"). `steps` counts
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
-        self.backbone.check_trainable()
+        self.backbone.check_trainable(recompute)
         recipe = self._recipe(
             learning_rate=learning_rate,
             warmup=warmup,
@@ -118,9 +145,10 @@ class Trainable(Compilable):
 
         data = Data(x, y, sample_weight, length.most_batches, batch_size)
         held_out = Data(validation_data, None, None, validation_steps, validation_batch_size)
-        training_set, validation_set, batch_size = self._split(
-            data, held_out, validation_split, class_weight
-        )
+        with self._vocabulary_on_trial(keep=True):
+            training_set, validation_set, batch_size = self._split(
+                data, held_out, validation_split, class_weight
+            )
         batching = Batching(batch_size, length.accumulate, shuffle, seed, replicas.count)
         batches = self._batches(training_set, batching)
         per_epoch, first, last = length.in_batches(batches.per_epoch)
@@ -198,6 +226,20 @@ class Trainable(Compilable):
             sizes.append(len(keras.tree.flatten(part)[0]))
         logs = {name: ops.convert_to_numpy(value).tolist() for name, value in logs.items()}
         return {"loss": None, **logs} | {"loss": float(np.average(losses, weights=sizes))}
+
+    def _logs_over(self, batches: Batches, count: int) -> dict[str, Any]:
+        """The same, over the first `count` batches: for tasks whose logits are too many to keep."""
+        run = self._runner.compiled("__call__")
+
+        def parts() -> Iterator[tuple[Any, Any, Any]]:
+            with progress_bar(count, "batch") as bar:
+                for step in range(count):
+                    inputs, targets, weights = batches.share(step, 0)
+                    logits = keras.tree.map_structure(ops.convert_to_numpy, run(inputs))
+                    yield targets, logits, weights
+                    bar.update()
+
+        return self._compiled_logs(parts())
 
     def _recipe(self, **settings: Any) -> Recipe | None:
         given = {name: value for name, value in settings.items() if value is not None}

@@ -1,18 +1,27 @@
 """What classification and regression share: one answer for a text or a pair."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel, BiLstm
 from bertzoo.backends import Tensor
 from bertzoo.tasks.supervised import Supervised
 from bertzoo.text.groups import as_groups
-from bertzoo.text.inputs import as_texts
+from bertzoo.text.inputs import as_strings, as_texts, like_input
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.examples import Examples
+
+
+class WordWeight(NamedTuple):
+    """`text` is the caller's string from `start` to `end`."""
+
+    text: str
+    start: int
+    end: int
+    score: float
 
 
 class WholeText(Supervised):
@@ -22,7 +31,11 @@ class WholeText(Supervised):
     """
 
     def __init__(
-        self, backbone: Transformer, tokenizer: Tokenizer, both_orders: bool = False, **options: Any
+        self,
+        backbone: BackboneModel,
+        tokenizer: Tokenizer,
+        both_orders: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
         self.both_orders = both_orders
@@ -30,6 +43,31 @@ class WholeText(Supervised):
     @property
     def input_axes(self) -> tuple[str | int, ...]:
         return ("batch", 2, "length") if self.both_orders else super().input_axes
+
+    def word_weights(self, text: Any) -> Any:
+        """For a BiLSTM: each word of the text, with its share of the vector that the head reads."""
+        if not isinstance(self.backbone, BiLstm) or self.layer_mix:
+            raise ValueError("Only a BiLSTM's pooling weighs words. See `attention` for the rest.")
+        self._require_trained("classifier")
+        texts, single = as_strings(text, "text")
+        results = []
+        for whole, words, tokens, maps in zip(
+            texts,
+            self.tokenizer.words(texts),
+            self.tokenizer(texts),
+            self.attention(texts),
+            strict=True,
+        ):
+            starts = [start for start, _ in tokens.offsets[1:-1]]
+            word_of = np.searchsorted([start for start, _ in words], starts, "right") - 1
+            shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words)).tolist()
+            results.append(
+                [
+                    WordWeight(whole[a:b], a, b, share)
+                    for (a, b), share in zip(words, shares, strict=True)
+                ]
+            )
+        return like_input(results, single)
 
     def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
         vectors = super()._encode(inputs, training)

@@ -1,11 +1,13 @@
-"""Tokenised documents in three files, read through memory maps.
+"""Tokenised documents in four files, read through memory maps.
 
-tokens   every token id, end to end
-marks    a byte for each token: whether it begins a word or a sentence
-starts   where each document begins, and where the last one ends
+tokens      every token id, end to end
+marks       a byte for each token: whether it begins a word or a sentence
+starts      where each document begins, and where the last one ends
+characters  each token's spelling, for ELMo. Else it is empty.
 """
 
 import bisect
+import functools
 import hashlib
 import mmap
 from collections.abc import Iterable, Iterator
@@ -26,6 +28,7 @@ class DocumentFiles(NamedTuple):
     tokens: IO[bytes]
     marks: IO[bytes]
     starts: IO[bytes]
+    characters: IO[bytes]
 
 
 class Sentences(NamedTuple):
@@ -45,9 +48,9 @@ def tokenize(documents: Iterable[Iterable[str]], tokenizer: Tokenizer) -> Iterat
             numbers.append(number)
             size += len(sentence) + 20  # a result's own bulk
             if size >= _CHARACTERS_AT_ONCE:
-                yield Sentences(tokenizer.pieces(sentences), np.array(numbers))
+                yield Sentences(tokenizer.running_text(sentences), np.array(numbers))
                 sentences, numbers, size = [], [], 0
-    yield Sentences(tokenizer.pieces(sentences), np.array(numbers, int))
+    yield Sentences(tokenizer.running_text(sentences), np.array(numbers, int))
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,12 @@ class Documents:
             marks = np.where(tokenizer.spelling.continues_a_word[sentences.token_ids], 0, WORD)
             marks[starts] = SENTENCE
             opening = total + starts[np.diff(numbers, prepend=previous) > 0]
-            arrays = (sentences.token_ids.astype(dtype), marks.astype("u1"), opening.astype("<i8"))
+            arrays = (
+                sentences.token_ids.astype(dtype),
+                marks.astype("u1"),
+                opening.astype("<i8"),
+                np.zeros(0) if sentences.characters is None else sentences.characters.ravel(),
+            )
             for file, digest, array in zip(files, digests, arrays, strict=True):
                 file.write(array.data)
                 digest.update(array.data)
@@ -109,12 +117,15 @@ class MappedText:
     """Looks things up by a token's position in the files."""
 
     def __init__(self, documents: Documents) -> None:
-        tokens, self._marks, starts = (
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) for file in documents.files
-        )
+        self._files = documents.files
+        tokens, self._marks, starts = map(_mapped, documents.files[:3])
         self.tokens = np.frombuffer(tokens, documents.dtype)
         self._starts = memoryview(starts).cast("q")[documents.first : documents.last + 1]
         self.span = range(self._starts[0], self._starts[-1])
+
+    @functools.cached_property
+    def characters(self) -> np.ndarray:
+        return np.frombuffer(_mapped(self._files.characters), "u1").reshape(len(self.tokens), -1)
 
     def document_at(self, position: int) -> range:
         after = bisect.bisect_right(self._starts, position)
@@ -129,3 +140,7 @@ class MappedText:
         return (
             start + (np.frombuffer(self._marks[start:stop], "u1") == mark).nonzero()[0]
         ).tolist()
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

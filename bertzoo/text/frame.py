@@ -1,9 +1,11 @@
 """The special tokens around a text or a pair, and the room that they leave."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
+
+from bertzoo.text.sequences import Sequences, spans
 
 
 class Frame(NamedTuple):
@@ -12,6 +14,7 @@ class Frame(NamedTuple):
     ids: np.ndarray
     starts: np.ndarray
     segments: np.ndarray
+    characters: np.ndarray | None = None  # for each of `ids`, if pieces come with theirs
 
     @classmethod
     def of(cls, engine: tokenizers.Tokenizer) -> "Frame":
@@ -27,6 +30,26 @@ class Frame(NamedTuple):
         """The length of each run around empty texts."""
         runs = np.diff(self.starts, append=len(self.ids))
         return runs * np.where(is_pair[..., None], [1, 0, 1, 0, 1], [1, 0, 0, 0, 1])
+
+    def around(
+        self, pieces: Sequences, starts: np.ndarray, lengths: np.ndarray, is_pair: np.ndarray
+    ) -> Sequences:
+        run_starts, run_lengths = np.tile(self.starts, (len(starts), 1)), self.lengths(is_pair)
+        run_starts[:, 1::2], run_lengths[:, 1::2] = starts + len(self.ids), lengths
+        taken = spans(run_starts.ravel(), run_lengths.ravel())
+
+        def framed(own: Any, theirs: Any) -> np.ndarray:
+            return np.concatenate([own, theirs])[taken]
+
+        has_offsets = len(pieces.offsets) == len(pieces.token_ids)
+        nowhere = np.zeros((len(self.ids), 2), np.int32)
+        return Sequences(
+            framed(self.ids, pieces.token_ids),
+            np.repeat(self.segments * is_pair[:, None], run_lengths.ravel()),
+            run_lengths.sum(axis=1),
+            framed(nowhere, pieces.offsets) if has_offsets else pieces.offsets,
+            None if self.characters is None else framed(self.characters, pieces.characters),
+        )
 
 
 def cut_longest_first(lengths: np.ndarray, room: np.ndarray) -> np.ndarray:

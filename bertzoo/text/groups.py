@@ -15,7 +15,7 @@ def as_groups(x: Any, least: int, most: int, rule: str) -> Any:
         shape = x["token_ids"].shape
         if len(shape) != 3 or not least <= shape[1] <= most:
             raise ValueError(f"Padded arrays are (examples, texts, length). An example {rule}.")
-        return Sequences.from_padded({name: x[name].reshape(-1, shape[-1]) for name in x})
+        return Sequences.from_padded({name: np.concatenate(x[name]) for name in x})
     for position, group in enumerate(x):
         if not isinstance(group, tuple | list) or not least <= len(group) <= most:
             raise ValueError(f"An example {rule}. The one at position {position} is {group!r:.60}.")

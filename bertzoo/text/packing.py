@@ -112,13 +112,12 @@ def pack(placement: Placement, sequences: Sequences, slots: int) -> dict[str, np
         # This one is the same length at every step, so the logged loss is the true mean.
         "first_tokens": first_tokens,
         "position_ids": _lay_out(placement, sequences, positions),
-        "segment_ids": spread(placement, sequences, sequences.segment_ids),
         "sequence_ids": _lay_out(placement, sequences, numbers),
-        "token_ids": spread(placement, sequences, sequences.token_ids),
+        **{name: spread(placement, sequences, array) for name, array in sequences.arrays.items()},
     }
 
 
 def _lay_out(placement: Placement, sequences: Sequences, values: np.ndarray) -> np.ndarray:
-    flat = np.zeros(placement.shape.size, values.dtype)
+    flat = np.zeros((placement.shape.size, *values.shape[1:]), values.dtype)
     flat[spans(placement.starts, sequences.lengths[placement.members])] = values
-    return flat.reshape(placement.shape)
+    return flat.reshape(*placement.shape, *values.shape[1:])

@@ -1,7 +1,7 @@
 """Many token sequences of unequal length, held end to end in flat arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 PADDED_KEYS = ("token_ids", "segment_ids", "padding_mask")
+CHARACTERS_KEY = "character_ids"  # ELMo's inputs have this too
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -24,6 +25,7 @@ class Sequences:
     lengths: np.ndarray  # (sequences,)
     # (tokens, 2): where each token is in its text. Empty unless asked for.
     offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    characters: np.ndarray | None = None  # (tokens, bytes): how each is spelt, for ELMo
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -37,17 +39,32 @@ class Sequences:
         return spans(self.starts[members], self.lengths[members])
 
     def take(self, members: np.ndarray) -> Self:
-        tokens = self.tokens_of(members)
-        return type(self)(self.token_ids[tokens], self.segment_ids[tokens], self.lengths[members])
+        return self.take_tokens(self.tokens_of(members), self.lengths[members])
+
+    def take_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> Self:
+        """These tokens, without their offsets, as sequences of these lengths."""
+        characters = None if self.characters is None else self.characters[tokens]
+        return type(self)(
+            self.token_ids[tokens], self.segment_ids[tokens], lengths, characters=characters
+        )
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a backbone reads of each token, by the name of its input."""
+        arrays = {"token_ids": self.token_ids, "segment_ids": self.segment_ids}
+        return arrays if self.characters is None else arrays | {CHARACTERS_KEY: self.characters}
+
+    def identities(self) -> list[bytes]:
+        """For each sequence, a key that is the same only for an equal one."""
+        table = np.column_stack(list(self.arrays.values())).astype(np.int32)
+        bounds = (table[:1].nbytes * np.append(self.starts, len(table))).tolist()
+        whole = table.tobytes()
+        return [whole[start:end] for start, end in pairwise(bounds)]
 
     def distinct(self) -> tuple[Self, np.ndarray]:
         """Each sequence once, and where among those each of these is."""
-        tokens = np.stack([self.token_ids, self.segment_ids], 1).astype(np.int32).tobytes()
-        bounds = (8 * np.append(self.starts, len(self.token_ids))).tolist()
         seen: dict[bytes, int] = {}
-        firsts = [
-            seen.setdefault(tokens[slice(*own)], at) for at, own in enumerate(pairwise(bounds))
-        ]
+        firsts = [seen.setdefault(key, at) for at, key in enumerate(self.identities())]
         members, copy_of = np.unique(np.array(firsts, int), return_inverse=True)
         return self.take(members), copy_of
 
@@ -56,7 +73,7 @@ class Sequences:
         present = np.arange(size or max(counts, default=1)) < np.array(counts, int)[:, None]
         lengths = np.zeros(present.shape, int)
         lengths[present] = self.lengths
-        return type(self)(self.token_ids, self.segment_ids, lengths.ravel()), present
+        return replace(self, lengths=lengths.ravel()), present
 
     def split(self, per_token: np.ndarray) -> list[np.ndarray]:
         """Cut an array with one entry a token into one array a sequence."""
@@ -71,17 +88,19 @@ class Sequences:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         nothing = np.zeros(0, np.int32)
+        spelt = [part.characters for part in parts if part.characters is not None]
         return cls(
             np.concatenate([nothing, *(part.token_ids for part in parts)]),
             np.concatenate([nothing, *(part.segment_ids for part in parts)]),
             np.concatenate([nothing, *(part.lengths for part in parts)]),
             np.concatenate([nothing.reshape(0, 2), *(part.offsets for part in parts)]),
+            np.concatenate(spelt) if spelt else None,
         )
 
     @classmethod
     def from_padded(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """Strip the padding from `token_ids` with optional `segment_ids` and `padding_mask`."""
-        if "token_ids" not in arrays or not set(arrays) <= set(PADDED_KEYS):
+        if "token_ids" not in arrays or not set(arrays) <= {*PADDED_KEYS, CHARACTERS_KEY}:
             raise ValueError(
                 f"Padded arrays take the keys {', '.join(PADDED_KEYS)}, not {list(arrays)}."
             )
@@ -94,6 +113,6 @@ class Sequences:
         if (gaps := (real[:, 1:] & ~real[:, :-1]).any(axis=1)).any():
             raise ValueError(f"Row {gaps.argmax()} has padding before a token. Pad on the right.")
         real[:, 0] = True  # a row of padding alone still needs a position to answer from
-        return cls(
-            token_ids[real].astype(np.int32), segment_ids[real].astype(np.int32), real.sum(axis=1)
-        )
+        ids = (array[real].astype(np.int32) for array in (token_ids, segment_ids))
+        spelt = arrays[CHARACTERS_KEY][real].astype(np.uint8) if CHARACTERS_KEY in arrays else None
+        return cls(next(ids), next(ids), real.sum(axis=1), characters=spelt)

@@ -16,7 +16,7 @@ import tokenizers
 from bertzoo.notices import warn
 from bertzoo.text.frame import Frame, cut_longest_first
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
-from bertzoo.text.sequences import Sequences, spans
+from bertzoo.text.sequences import Sequences
 from bertzoo.text.spelling import Spelling, split_words
 
 MASK = "[MASK]"
@@ -50,6 +50,8 @@ class Tokenizer:
     "mask_token" to their spelling.
     """
 
+    gives_characters = False  # whether each token comes with its spelling, as ELMo wants
+
     def __init__(self, definition: str, special_tokens: dict[str, str], max_length: int) -> None:
         self.definition = definition
         self.special_tokens = dict(special_tokens)
@@ -76,16 +78,19 @@ class Tokenizer:
         """The `Encoding` of a text or pair, or a list of them for a list."""
         texts, single = as_texts(text)
         sequences = self.sequences(texts, offsets=True)
-        columns = (sequences.token_ids, sequences.segment_ids, sequences.offsets)
+        tokens = np.array(self._written(sequences), object)
+        columns = (sequences.token_ids, tokens, sequences.segment_ids, sequences.offsets)
         encodings = [
             Encoding(
                 token_ids.tolist(),
-                [self.vocabulary[token_id] for token_id in token_ids],
+                tokens.tolist(),
                 segment_ids.tolist(),
                 [True] * len(token_ids),
                 [(start, end) for start, end in offsets.tolist()],
             )
-            for token_ids, segment_ids, offsets in zip(*map(sequences.split, columns), strict=True)
+            for token_ids, tokens, segment_ids, offsets in zip(
+                *map(sequences.split, columns), strict=True
+            )
         ]
         return like_input(encodings, single)
 
@@ -95,8 +100,8 @@ class Tokenizer:
         sequences = tokenizer.sequences(as_texts(texts)[0])
         width = length or int(sequences.lengths.max(initial=0))
         return {
+            **{name: sequences.pad(array, width) for name, array in sequences.arrays.items()},
             "token_ids": sequences.pad(sequences.token_ids, width, self.padding_id),
-            "segment_ids": sequences.pad(sequences.segment_ids, width),
             "padding_mask": sequences.pad(np.ones_like(sequences.token_ids, bool), width),
         }
 
@@ -210,6 +215,10 @@ class Tokenizer:
             np.array(list(chain.from_iterable(places)), np.int32).reshape(-1, 2),
         )
 
+    def running_text(self, sentences: Sequence[str]) -> Sequences:
+        """Sentences as a corpus stores them."""
+        return self.pieces(sentences)
+
     def word_pieces(self, words: Sequence[str]) -> Sequences:
         """`pieces` of words, each spelt as it is after a space."""
         return self.pieces([self.spelling.space + word if word.strip() else "" for word in words])
@@ -271,20 +280,7 @@ class Tokenizer:
         self, pieces: Sequences, starts: np.ndarray, lengths: np.ndarray, is_pair: np.ndarray
     ) -> Sequences:
         """Make [CLS] A [SEP] B [SEP] from runs of `pieces`. Each row gives A's and B's run."""
-        frame = self._frame
-        run_starts = np.tile(frame.starts, (len(starts), 1))
-        run_lengths = frame.lengths(is_pair)
-        run_starts[:, 1::2], run_lengths[:, 1::2] = starts + len(frame.ids), lengths
-        taken = spans(run_starts.ravel(), run_lengths.ravel())
-        offsets = pieces.offsets
-        if len(offsets) == len(pieces.token_ids):
-            offsets = np.pad(offsets, ((len(frame.ids), 0), (0, 0)))[taken]
-        return Sequences(
-            np.concatenate([frame.ids, pieces.token_ids])[taken],
-            np.repeat(frame.segments * is_pair[:, None], run_lengths.ravel()),
-            run_lengths.sum(axis=1),
-            offsets,
-        )
+        return self._frame.around(pieces, starts, lengths, is_pair)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -293,11 +289,19 @@ class Tokenizer:
             "max_length": self.max_length,
         }
 
-    def _encode(self, texts: Sequence[str], offsets: bool) -> list[tokenizers.Encoding]:
+    def check_knows_words(self) -> None:
         if not self.knows_words:
             raise ValueError(
-                "This model has no vocabulary. To give it text, load it with `tokenizer=`."
+                "This model has no vocabulary. Load it with `tokenizer=` or, if it learns its own, "
+                "train it first."
             )
+
+    def _written(self, sequences: Sequences) -> list[str]:
+        return [self.vocabulary[token_id] for token_id in sequences.token_ids.tolist()]
+
+    def _encode(self, texts: Sequence[str], offsets: bool) -> list[tokenizers.Encoding]:
+        if not self.gives_characters:
+            self.check_knows_words()
         encode = self._engine.encode_batch if offsets else self._engine.encode_batch_fast
         try:
             return encode(texts, add_special_tokens=False)

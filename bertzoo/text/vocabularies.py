@@ -9,6 +9,7 @@ from typing import Any
 
 import tokenizers
 
+from bertzoo.text.characters import word_tokenizer
 from bertzoo.text.inputs import as_strings, check_count
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -65,9 +66,50 @@ def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
     tokens = [_UNKNOWN, *alphabet, *(letter + _END_OF_WORD for letter in alphabet)]
     kind = functools.partial(tokenizers.trainers.BpeTrainer, end_of_word_suffix=_END_OF_WORD)
     engine.train_from_iterator(texts, _trainer(kind, size, alphabet, tokens))
-    definition = json.loads(engine.to_str())
-    definition["added_tokens"] = definition["added_tokens"][:1]
-    return Tokenizer(json.dumps(definition), {"unk_token": _UNKNOWN}, 512)
+    return _with_only(engine, {"unk_token": _UNKNOWN})
+
+
+def train_spaced_bpe(texts: Sequence[str], size: int) -> Tokenizer:
+    """BPE that keeps spaces and letter case, so that its tokens join into real text."""
+    engine = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=SPECIAL_TOKENS["unk_token"]))
+    normalizers, pre_tokenizers = tokenizers.normalizers, tokenizers.pre_tokenizers
+    engine.normalizer = normalizers.Sequence(
+        [normalizers.Replace(tokenizers.Regex(r"\s+"), " "), normalizers.Strip()]
+    )
+    engine.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
+    )
+    engine.decoder = tokenizers.decoders.Metaspace()
+    engine.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    alphabet = sorted({*_alphabet(engine, texts, size), *"▁" * bool(texts)})
+    tokens = [*SPECIAL_TOKENS.values(), *alphabet]
+    engine.train_from_iterator(
+        texts, _trainer(tokenizers.trainers.BpeTrainer, size, alphabet, tokens)
+    )
+    return _with_only(engine, SPECIAL_TOKENS)
+
+
+def train_like(empty: Tokenizer, texts: Iterable[str], size: int) -> Tokenizer:
+    """A tokenizer with the rules of one that has no words yet, and the words of `texts`."""
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    if empty.gives_characters:
+        tokenizer: Tokenizer = word_tokenizer(composed, size)
+    elif empty.spelling.word_start:
+        tokenizer = train_spaced_bpe(composed, size)
+    else:
+        lowercase = json.loads(empty.definition)["normalizer"]["lowercase"]
+        tokenizer = train_word_piece(composed, size, lowercase)
+    if not tokenizer.knows_words:
+        raise ValueError("There is too little text to learn a vocabulary from.")
+    return tokenizer.with_max_length(empty.max_length)
+
+
+def whole_words(words: Sequence[str]) -> Tokenizer:
+    """The special tokens, then these. Any other word is [UNK]. It lower-cases if they all are."""
+    lowercase = all(word == word.lower() for word in words)
+    vocabulary = [*SPECIAL_TOKENS.values(), *words]
+    engine = word_piece(vocabulary, SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
+    return Tokenizer(engine.to_str(), SPECIAL_TOKENS, 512)
 
 
 def byte_bpe(vocabulary: str, merges: str) -> tokenizers.Tokenizer:
@@ -120,6 +162,13 @@ def with_task_tokens(tokenizer: Tokenizer) -> Tokenizer:
         special_tokens=[(token, engine.token_to_id(token)) for token in added],
     )
     return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
+
+
+def _with_only(trained: tokenizers.Tokenizer, special: dict[str, str]) -> Tokenizer:
+    """`_trainer` has passed the alphabet off as special tokens, after the real ones."""
+    definition = json.loads(trained.to_str())
+    definition["added_tokens"] = definition["added_tokens"][: len(special)]
+    return Tokenizer(json.dumps(definition), special, 512)
 
 
 def _around_word_bpe(

@@ -57,9 +57,8 @@ def lay_out_words(
         firsts = pieces.starts[joined]
         inner = tokenizer.spelling.continuing_ids[pieces.token_ids[firsts]]
         pieces.token_ids[firsts] = inner
-        token_ids = pieces.token_ids[pieces.token_ids >= 0]
         pieces.lengths[joined] -= inner < 0
-        pieces = Sequences(token_ids, np.zeros_like(token_ids), pieces.lengths)
+        pieces = pieces.take_tokens(pieces.token_ids >= 0, pieces.lengths)
 
     bounds = np.append(pieces.starts, len(pieces.token_ids))
     starts = bounds[first_words]

@@ -25,7 +25,7 @@ class Examples:
     weights: np.ndarray
     per_token: bool = False  # then a token without a target weighs 0
     group: int | None = None  # sequences an example, if several; absent ones have length 0
-    extra_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # each with a row an example
+    extra_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # laid out like the targets
     reference: Any = None  # whatever else the task's metrics need
 
     def __len__(self) -> int:
@@ -41,6 +41,7 @@ class Examples:
         digest, sequences = hashlib.sha256(), self.sequences
         for array in (sequences.token_ids, sequences.lengths, self.targets, self.weights):
             digest.update(array.astype(np.float32).tobytes())
+        digest.update(b"" if sequences.characters is None else sequences.characters.tobytes())
         return digest.hexdigest()
 
     def sequences_of(self, members: np.ndarray) -> np.ndarray:
@@ -82,8 +83,14 @@ class ExampleBatches(Batches):
         inputs = pack(placement, examples.sequences, self.slots * (examples.group or 1))
         if examples.group:
             inputs["first_tokens"] = inputs["first_tokens"].reshape(self.slots, examples.group)
-        for name, array in examples.extra_inputs.items():
-            inputs[name] = self._in_slots(array[members])
+
+        def laid_out(array: np.ndarray) -> np.ndarray:
+            if examples.per_token:
+                return spread(placement, examples.sequences, array)
+            return self._in_slots(array[members])
+
+        inputs |= {name: laid_out(array) for name, array in examples.extra_inputs.items()}
+        targets, weights = laid_out(examples.targets), laid_out(examples.weights)
 
         # Keras divides a loss by the size of its array, empty places too, and by the number of
         # replicas. Each scale undoes that.
@@ -93,13 +100,9 @@ class ExampleBatches(Batches):
                 placement, examples.sequences, self._shares
             )
         if examples.per_token:  # the mean over the targets of one update
-            targets = spread(placement, examples.sequences, examples.targets)
-            weights = spread(placement, examples.sequences, examples.weights)
             in_update = max(1, self._targets_in_update(epoch, index))
             scale = weights.size * self.batching.accumulate / in_update
         else:  # the mean over the epoch, so an example weighs the same in a smaller step
-            targets = self._in_slots(examples.targets[members])
-            weights = self._in_slots(examples.weights[members])
             scale = self.slots * self.per_epoch / len(examples)
         return inputs, targets, (weights * scale * replicas).astype(np.float32)
 

@@ -54,11 +54,22 @@ class Perplexity(keras.metrics.Mean):
         return ops.exp(super().result())
 
 
-def weights_for_mean(weights: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-    """Weights that make a Keras loss the mean over all replicas' targets, and their mean count."""
-    count = ops.sum(weights)
-    count = backend().mean_over_replicas(count) if training else count
-    return weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count), count
+def tracked_mean(
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor],
+    tracker: keras.metrics.Mean,
+    y: Tensor,
+    logits: Tensor,
+    weights: Tensor,
+    training: bool,
+) -> Tensor:
+    """A Keras loss as the mean over all replicas' targets, and not its array. `tracker` logs it."""
+    weights = ops.ones_like(y, "float32") if weights is None else weights
+    count = backend().mean_over_replicas(ops.sum(weights)) if training else ops.sum(weights)
+    mean = loss(
+        y, logits, weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count)
+    )
+    tracker.update_state(mean * backend().loss_divisor(), sample_weight=count)
+    return mean
 
 
 def is_binary(metric: keras.Metric) -> bool:

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backbones import Transformer
+from bertzoo.backbones import BackboneModel, Transformer
 from bertzoo.backends import Tensor, backend
 from bertzoo.training.accumulation import Accumulating
 
@@ -52,10 +52,12 @@ class Recipe:
         return Accumulating(optimizer, self.accumulate) if self.accumulate > 1 else optimizer
 
 
-def default_learning_rate(backbone: Transformer, optimizer: str | None) -> float:
+def default_learning_rate(backbone: BackboneModel, optimizer: str | None) -> float:
     """The papers' rates for BERT-base and GPT-1. Narrower models need higher ones."""
     if not backbone.trainable_weights:
         return 3e-3
+    if not isinstance(backbone, Transformer):
+        return 1e-3 if backbone.trained else 5e-3
     fine_tuning, pretraining = (6.25e-5, 2.5e-4) if backbone.config.causal else (3e-5, 1e-4)
     base_rate = fine_tuning if backbone.trained else pretraining
     if optimizer == "lamb":  # whose steps are relative to the size of each weight

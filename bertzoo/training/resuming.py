@@ -28,7 +28,7 @@ def describe_run(
     options = model.product().options | model.options
     fixed = {
         "task": model.task,
-        **dataclasses.asdict(model.backbone.config),
+        **json.loads(json.dumps(dataclasses.asdict(model.backbone.config))),  # as it is stored
         "tokenizer": model.tokenizer.digest,
         "max_length": model.max_length,
         **{

@@ -92,8 +92,9 @@ def _read_dataset(dataset: Any, most_batches: int | None) -> Rows:
     if not parts:
         return read_rows([], [])
     if isinstance(parts[0].x, dict):
-        x: Any = {name: _stack([part.x[name] for part in parts]) for name in parts[0].x}
-        x.setdefault("padding_mask", _stack([np.ones_like(part.x["token_ids"]) for part in parts]))
+        arrays = [{"padding_mask": np.ones_like(part.x["token_ids"])} | part.x for part in parts]
+        axis = arrays[0]["token_ids"].ndim - 1
+        x: Any = {name: _stack([each[name] for each in arrays], axis) for name in arrays[0]}
     else:
         x = [example for part in parts for example in part.x]
     y = [target for part in parts for target in part.y]
@@ -134,12 +135,14 @@ def _to_numpy(array: Any) -> np.ndarray:
     return np.asarray(array.cpu() if hasattr(array, "detach") else array)
 
 
-def _stack(batches: list[np.ndarray]) -> np.ndarray:
-    """Join padded batches, which may differ in width."""
-    *middle, width = np.max([batch.shape[1:] for batch in batches], axis=0)
-    if any(list(batch.shape[1:-1]) != middle for batch in batches):
+def _stack(batches: list[np.ndarray], axis: int) -> np.ndarray:
+    """Join padded batches, which may differ in their length, along `axis`."""
+    if len({batch.shape[1:axis] for batch in batches}) > 1:
         raise ValueError("Every batch of padded arrays must have the same number of options.")
-    unpadded = [(0, 0)] * (1 + len(middle))
+    width = max(batch.shape[axis] for batch in batches)
     return np.concatenate(
-        [np.pad(each, [*unpadded, (0, width - each.shape[-1])]) for each in batches]
+        [
+            np.pad(each, [(0, (width - size) * (at == axis)) for at, size in enumerate(each.shape)])
+            for each in batches
+        ]
     )

@@ -14,11 +14,15 @@ class RunningBatches(CorpusBatches):
         # One more row, since after the first epoch the cuts are shifted.
         super().__init__(documents, width, batching, rows=documents.token_count / width + 1)
 
+    def row_starts(self, step: int, replica: int) -> list[int]:
+        """Positions in the corpus. A row may begin before the text does, or end after it."""
+        (places, shift), first = self.places(step, replica), self.documents.map().span.start
+        return [first + int((place - shift) * self.shape.width // 1) for place in places.values()]
+
     def share(self, step: int, replica: int) -> Batch:
-        text, (places, shift) = self.documents.map(), self.places(step, replica)
+        text = self.documents.map()
         token_ids, positions, numbers, targets, has_target = np.zeros((5, *self.shape), np.int32)
-        for row, place in enumerate(places.values()):
-            first = text.span.start + int((place - shift) * self.shape.width // 1)
+        for row, first in enumerate(self.row_starts(step, replica)):
             start, end = max(first, text.span.start), min(first + self.shape.width, text.span.stop)
             while start < end:
                 document = text.document_at(start)

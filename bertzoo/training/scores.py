@@ -21,6 +21,9 @@ DIRECTIONS = {
     "pearson": "max",
     "spearman": "max",
     "perplexity": "min",
+    "forward_perplexity": "min",
+    "backward_perplexity": "min",
+    "bleu": "max",
     "mlm_accuracy": "max",
     "nsp_accuracy": "max",
     "exact_match": "max",
@@ -98,6 +101,13 @@ def answer_scores(truth: Sequence[Sequence[str]], guess: Sequence[str]) -> dict[
         scores["answerable_f1"] = overlap[answerable].mean()
         scores["unanswerable_f1"] = overlap[~answerable].mean()
     return {name: float(value) for name, value in scores.items()}
+
+
+def bleu(truth: Sequence[str], guess: Sequence[str]) -> float:
+    """From 0 to 100, by sacreBLEU with its defaults: letter case and punctuation count."""
+    from sacrebleu import BLEU
+
+    return BLEU(force=True).corpus_score(guess, [truth]).score  # `force` drops a warning, no more
 
 
 def _answer_words(answer: str) -> list[str]:

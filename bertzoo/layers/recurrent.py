@@ -1,0 +1,135 @@
+"""LSTMs over rows that hold several texts.
+
+Keras's `LSTM` layer cannot forget in the middle of a row, so here its cell is stepped by a loop
+that can. Padding is then one more text, and changes no result.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from bertzoo.backends import Tensor, backend
+from bertzoo.backends.plain import Step, Tensors
+from bertzoo.layers.projection import InputShape, Projection
+
+
+def text_numbers(inputs: dict[str, Tensor]) -> Tensor:
+    """(B, L): for padded or packed inputs, a number for each text of a row, and 0 for padding."""
+    numbers = inputs.get("sequence_ids", ops.ones_like(inputs["token_ids"], "int32"))
+    return numbers * ops.cast(inputs.get("padding_mask", 1), "int32")
+
+
+def edges(numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each token is the first of its text, and whether it is the last."""
+    outside = -ops.ones_like(numbers[:, :1])
+    before = ops.concatenate([outside, numbers[:, :-1]], axis=1)
+    after = ops.concatenate([numbers[:, 1:], outside], axis=1)
+    return ops.not_equal(numbers, before), ops.not_equal(numbers, after)
+
+
+def unroll(step: Step, state: Tensors, inputs: Tensors, reverse: bool = False) -> Tensors:
+    """The state after each position, where `step` takes one position of `inputs`, (B, L, ...)."""
+    by_time = tuple(ops.swapaxes(each, 0, 1) for each in inputs)
+    return tuple(ops.swapaxes(each, 0, 1) for each in backend().scan(step, state, by_time, reverse))
+
+
+def _zeros(x: Tensor, width: int) -> Tensor:
+    return ops.zeros((ops.shape(x)[0], width), "float32")
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class Lstm(keras.Layer):
+    """Reads each text from its first token or, if `backward`, from its last. Always in float32."""
+
+    def __init__(self, units: int, backward: bool = False, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.units, self.backward = units, backward
+        self.cell = keras.layers.LSTMCell(units, dtype="float32", name="cell")
+
+    def build(self, x_shape: InputShape) -> None:
+        self.cell.build((None, x_shape[-1]))
+
+    def call(self, x: Tensor, numbers: Tensor) -> Tensor:
+        """(B, L, H) to (B, L, units). `numbers`, (B, L), is the same for the tokens of one text."""
+
+        def step(state: Tensors, now: Tensors) -> Tensors:
+            vector, restarts = now
+            state = tuple(ops.where(restarts, 0.0, part) for part in state)
+            return tuple(self.cell.call(vector, state)[1])
+
+        restarts = edges(numbers)[self.backward][..., None]
+        return unroll(step, (_zeros(x, self.units),) * 2, (x, restarts), self.backward)[0]
+
+    @property
+    def trained(self) -> bool:
+        return bool(ops.convert_to_numpy(self.cell.bias.value)[: self.units].any())
+
+    def compute_output_shape(self, x_shape: InputShape) -> InputShape:
+        return (*x_shape[:-1], self.units)
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class ProjectedLstm(keras.Layer):
+    """ELMo's LSTM, which Keras lacks: a wide memory of `cell_size`, and a narrow output.
+
+    The memory and the output are clipped to ± `cell_clip` and `output_clip`.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        cell_size: int,
+        cell_clip: float | None = 3.0,
+        output_clip: float | None = 3.0,
+        backward: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units, self.cell_size, self.backward = units, cell_size, backward
+        self.cell_clip, self.output_clip = cell_clip, output_clip
+        self.gates = Projection(4 * cell_size, units**-0.5, dtype=self.dtype_policy, name="gates")
+
+    def build(self, x_shape: InputShape) -> None:
+        self.gates.build(x_shape)
+        self.feedback, self.narrowing = (
+            self.add_weight(shape, "glorot_uniform", name=name, autocast=False)
+            for name, shape in (
+                ("feedback", (self.units, 4 * self.cell_size)),
+                ("narrowing", (self.cell_size, self.units)),
+            )
+        )
+
+    def call(self, x: Tensor, numbers: Tensor) -> Tensor:
+        """As `Lstm`."""
+
+        def times(vectors: Tensor, kernel: keras.Variable) -> Tensor:
+            no_bias = ops.zeros(kernel.shape[1])
+            product = backend().project(ops.cast(vectors, x.dtype), kernel.value, no_bias)
+            return ops.cast(product, "float32")
+
+        def step(state: Tensors, now: Tensors) -> Tensors:
+            from_input, restarts = now
+            output, memory = (ops.where(restarts, 0.0, part) for part in state)
+            gates = ops.cast(from_input, "float32") + times(output, self.feedback)
+            write, news, keep, show = ops.split(gates, 4, axis=-1)
+            # The 1 makes a new cell lean towards remembering. The published weights assume it.
+            memory = ops.sigmoid(keep + 1) * memory + ops.sigmoid(write) * ops.tanh(news)
+            memory = _clipped(memory, self.cell_clip)
+            output = times(ops.sigmoid(show) * ops.tanh(memory), self.narrowing)
+            return _clipped(output, self.output_clip), memory
+
+        empty = _zeros(x, self.units), _zeros(x, self.cell_size)
+        inputs = self.gates.call(x), edges(numbers)[self.backward][..., None]
+        return ops.cast(unroll(step, empty, inputs, self.backward)[0], x.dtype)
+
+    @property
+    def trained(self) -> bool:
+        return bool(ops.convert_to_numpy(self.gates.bias.value).any())
+
+    def compute_output_shape(self, x_shape: InputShape) -> InputShape:
+        return (*x_shape[:-1], self.units)
+
+
+def _clipped(x: Tensor, limit: float | None) -> Tensor:
+    return ops.clip(x, -limit, limit) if limit else x
