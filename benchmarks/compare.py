@@ -57,6 +57,8 @@ def all_turns() -> list[Turn]:
     add("encode", F32, encoder, plain, *runtimes[:2], runtimes[3], keras_nlp=(comes,))
     add("encode", BF16, encoder, *runtimes[2:], keras_nlp=(expert,))
     add("encode", INT8, runtimes[1])
+    for dtype in (F32, BF16):
+        add("classify", dtype, plain, ("transformers", expert))
     add("fine-tune", F32, plain, keras_nlp=(comes,))
     add("fine-tune", BF16, plain, ("transformers", expert), keras_nlp=(comes,))
     add("pretrain", BF16, ("transformers", ""))
@@ -73,6 +75,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--vocabulary", help="a vocab.txt: run offline, with random weights")
     parser.add_argument("--only", default="", help='a pattern for "job dtype library on backend"')
     parser.add_argument("--keras-nlp", help="a Python that has that extra; else it is left out")
+    parser.add_argument("--bertzoo", help="a Python for our own turns, such as one with JAX alone")
     parser.add_argument("--scale", type=int, default=1, help="times the work. For a GPU, 50")
     return parser.parse_args()
 
@@ -92,7 +95,7 @@ def take(turn: Turn, folder: Path, python: str) -> dict[str, Any]:
 
 def agreement(turn: Turn, result: dict[str, Any], reference: Any) -> str:
     """Stops the run if a contender's outputs are not those of the job's first."""
-    if turn.job == "encode":
+    if turn.job in ("encode", "classify"):
         a, b = (np.array(each) for each in (result["outputs"], reference))
         cosine = np.min((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
         agrees, shown = cosine >= LEAST_COSINE[turn.dtype], f"{cosine:.4f}"
@@ -109,9 +112,8 @@ def report(
 ) -> None:
     firsts: dict[str, dict[str, float]] = {}
     for turn in turns:
-        result = take(
-            turn, folder, options.keras_nlp if turn.library == "keras-nlp" else sys.executable
-        )
+        python = {"keras-nlp": options.keras_nlp, "bertzoo": options.bertzoo}.get(turn.library)
+        result = take(turn, folder, python or sys.executable)
         figures, cells = result["figures"], [turn.dtype, turn.name]
         if not firsts:
             reference = result["outputs"]

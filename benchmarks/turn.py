@@ -45,7 +45,17 @@ def encode(contender: Any, work: Any) -> dict[str, Any]:
     return {"figures": figures, "outputs": outputs, "first_call": first_calls[0], "passes": 1}
 
 
+def classify(contender: Any, work: Any) -> dict[str, Any]:
+    run = functools.partial(contender.classifier(work), work.texts["Sentences"])
+    probabilities, first_call = timed(run)
+    figures = {"Sentences, tokens/s": work.tokens["Sentences"] / best_time(run)}
+    outputs = probabilities[:32].tolist()
+    return {"figures": figures, "outputs": outputs, "first_call": first_call, "passes": 1}
+
+
 def fine_tune(contender: Any, work: Any) -> dict[str, Any]:
+    if work.is_expert:
+        vars(work).update(work.grouped)
     first_step, seconds = contender.fine_tune(work)
     figures = {"tokens/s": work.pair_tokens / seconds}
     return {"figures": figures, "first_call": first_step, "passes": 3}

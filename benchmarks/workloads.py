@@ -3,6 +3,7 @@
 import json
 import random
 from pathlib import Path
+from typing import Any
 from urllib.request import urlretrieve
 
 import bertzoo
@@ -34,20 +35,29 @@ def write_workloads(
         "Paragraphs": [paragraph(1 + int(rng.expovariate(1 / 4))) for _ in range(64 * scale)],
         "512 tokens": [full_row() for _ in range(6 * scale)],
     }
-    # Whole batches from the sorted set, so that grouping by length does as well as on all of it.
+    # A few steps stand for an epoch. So pairs come from all over the sorted set, or for a peer that
+    # groups its batches by length, whole batches do.
     lengths, steps = tokenizer.sequences(pairs).lengths, STEPS * scale
-    by_length, gap = lengths.argsort().tolist(), (len(pairs) - BATCH_SIZE) / steps
-    chosen = [
-        by_length[int((step + 0.5) * gap) + at] for step in range(steps) for at in range(BATCH_SIZE)
-    ]
+    by_length = lengths.argsort(kind="stable").tolist()
+
+    def sample(runs: int, size: int) -> dict[str, Any]:
+        gap = (len(pairs) - size) / runs
+        chosen = [
+            by_length[int((run + 0.5) * gap) + at] for run in range(runs) for at in range(size)
+        ]
+        return {
+            "pairs": [pairs[at] for at in chosen],
+            "scores": [scores[at] for at in chosen],
+            "pair_tokens": int(lengths[chosen].sum()),
+        }
+
     workloads = {
         "model": model,
         "vocabulary": vocabulary,
         "texts": texts,
         "tokens": {name: len(tokenizer.sequences(each).token_ids) for name, each in texts.items()},
-        "pairs": [pairs[at] for at in chosen],
-        "scores": [scores[at] for at in chosen],
-        "pair_tokens": int(lengths[chosen].sum()),
+        **sample(steps * BATCH_SIZE, 1),
+        "grouped": sample(steps, BATCH_SIZE),
         "batch_size": BATCH_SIZE,
         "documents": [paragraph(200) for _ in range(20)],
         "pretraining_steps": 3 * scale,

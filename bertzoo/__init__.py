@@ -8,7 +8,7 @@ from bertzoo.data.corpus import Corpus
 from bertzoo.data.reading import read
 
 if TYPE_CHECKING:
-    from bertzoo import backbones, layers, presets, tasks
+    from bertzoo import backbones, layers, plot, presets, tasks
     from bertzoo.checkpoints.keras_nlp import to_keras_nlp
     from bertzoo.checkpoints.onnx import export_onnx
     from bertzoo.tasks import Siamese
@@ -22,6 +22,7 @@ __all__ = [
     "distribute",
     "export_onnx",
     "layers",
+    "plot",
     "presets",
     "read",
     "tasks",

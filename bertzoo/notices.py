@@ -4,8 +4,12 @@ import difflib
 import inspect
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_SHOW_BARS = ContextVar("show_bars", default=True)
 
 
 def warn(message: str) -> None:
@@ -25,11 +29,26 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}."
 
 
-def progress_bar(total: int | None, unit: str, title: str = "", show: bool = True) -> Any:
+@contextmanager
+def bars_shown(verbose: int | str) -> Iterator[None]:
+    """Within this, Keras's `verbose` decides: 0 and 2 have no bars."""
+    token = _SHOW_BARS.set(verbose not in (0, 2) and _SHOW_BARS.get())
+    try:
+        yield
+    finally:
+        _SHOW_BARS.reset(token)
+
+
+def progress_bar(total: int | None, unit: str, title: str = "") -> Any:
     """A bar on stderr that appears after two seconds, and only where someone is watching."""
     from tqdm import tqdm
 
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
-        total=total, unit=unit, desc=title, delay=2, leave=False, disable=not (show and watched)
+        total=total,
+        unit=unit,
+        desc=title,
+        delay=2,
+        leave=False,
+        disable=not (_SHOW_BARS.get() and watched),
     )

@@ -177,6 +177,9 @@ def test_a_mistyped_name_gets_the_near_matches(monkeypatch, tmp_path):
 def test_a_manifest_counts_its_parameters(name):
     """Counted on a two-word, one-layer copy, so that nothing large is allocated."""
     preset = presets.info(name)
+    if not preset.source:
+        assert presets.load(name, weights=False).backbone.count_params() == preset.parameters
+        return
     sizes = FAMILIES[preset.family].defaults | preset.architecture
     config = bertzoo.backbones.TransformerConfig(**sizes | {"vocab_size": 2, "num_layers": 1})
     backbone = bertzoo.backbones.Transformer(config, blank=True)

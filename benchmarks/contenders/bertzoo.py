@@ -34,6 +34,10 @@ def encoder(work: Any) -> Any:
     return load(work, "embedding").encode
 
 
+def classifier(work: Any) -> Any:
+    return load(work, None, work.folder / "classifier").predict
+
+
 def fine_tune(work: Any) -> tuple[float, float]:
     pairs = list(map(tuple, work.pairs))
     return time_fit(

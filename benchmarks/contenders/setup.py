@@ -1,6 +1,7 @@
 """Not a contender: the files that they all read, and the machine's limit."""
 
 import functools
+import re
 import time
 from typing import Any
 
@@ -13,16 +14,18 @@ import bertzoo
 def prepare(work: Any) -> None:
     """`work.dtype` lists the jobs and libraries that will run."""
     fresh = {"weights": False, "tokenizer": work.vocabulary} if work.vocabulary else {}
-    sources = {"checkpoint": work.model} | (
-        {"gpt": "openai-gpt"} if "generate" in work.dtype else {}
-    )
-    for name, source in sources.items():
-        model = bertzoo.presets.load(source, "pretraining", **fresh)
+    wanted = {"checkpoint": (work.model, "pretraining", {})}
+    if "generate" in work.dtype:
+        wanted["gpt"] = ("openai-gpt", "generation", {})
+    if "classify" in work.dtype:
+        wanted["classifier"] = (work.model, "classification", {"labels": [0, 1, 2]})
+    for name, (source, task, options) in wanted.items():
+        model = bertzoo.presets.load(source, task, **fresh, **options)
         model.max_length = 512
         if fresh or not all(head.trained for head in model.heads.values()):
             with torch.no_grad():  # a verb refuses weights that are still at their start
                 for weight in model.weights:
-                    if fresh or "head" in weight.path:
+                    if fresh or re.search("head|classifier", weight.path):
                         weight.value.add_(torch.randn_like(weight.value), alpha=0.002)
         bertzoo.presets.save(model, work.folder / name)
     if "onnxruntime" in work.dtype or "openvino" in work.dtype:

@@ -23,6 +23,26 @@ def encoder(work: Any) -> Any:
     return encoder_around(work, run)
 
 
+def classifier(work: Any) -> Any:
+    """Batches of 32. An expert sorts the texts by length."""
+    folder, kind = work.folder / "classifier", transformers.AutoModelForSequenceClassification
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = kind.from_pretrained(folder, dtype=work.dtype).to(DEVICE)
+
+    @torch.inference_mode()
+    def classify(texts: list[str]) -> Any:
+        lengths = torch.tensor(list(map(len, tokenizer(texts).input_ids)))
+        order = lengths.argsort() if work.is_expert else torch.arange(len(texts))
+        batches = (
+            tokenizer([texts[at] for at in part], padding=True, return_tensors="pt").to(DEVICE)
+            for part in order.split(work.batch_size)
+        )
+        logits = torch.cat([model(**batch).logits for batch in batches])
+        return logits.float().softmax(-1).cpu()[order.argsort()].numpy()
+
+    return classify
+
+
 def train(work: Any, model: Any, batches: list[Any]) -> tuple[float, float]:
     """The seconds of the first step, and then those of all the batches."""
     optimizer = torch.optim.AdamW(model.to(DEVICE).train().parameters(), lr=3e-5, fused=True)

@@ -11,6 +11,7 @@ from bertzoo.backends import Tensor, backend
 from bertzoo.layers import Classifier
 from bertzoo.notices import warn
 from bertzoo.tasks.supervised import IMPOSSIBLE, Supervised, softmax
+from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import as_texts, check_count, is_missing, like_input, side_by_side
 from bertzoo.text.passages import NO_ANSWER, Passages, Span, lay_out_passages
 from bertzoo.text.sequences import Sequences
@@ -68,9 +69,9 @@ class QuestionAnswering(Supervised):
         check_count("top_k", top_k)
         pairs, single = side_by_side(question=question, context=context)
         passages = self._passages(pairs)
-        return like_input(
-            self._answers(pairs, passages, self._logits(passages.sequences), top_k), single
-        )
+        found = self._answers(pairs, passages, self._logits(passages.sequences), top_k)
+        contexts = [context for _, context in pairs]
+        return like_input(list(map(Highlighted, found, contexts)), single)
 
     def compute_loss(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None, training: bool = True

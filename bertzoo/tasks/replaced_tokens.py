@@ -13,6 +13,7 @@ from bertzoo.backends import Tensor, backend
 from bertzoo.tasks.masked_text import MaskedText
 from bertzoo.tasks.self_supervised import TestText
 from bertzoo.text.documents import Documents
+from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import as_strings, like_input
 from bertzoo.text.masking import Fates
 from bertzoo.text.tokenizer import Tokenizer
@@ -123,7 +124,8 @@ class ReplacedTokens(MaskedText):
                 texts, sequences.split(sequences.offsets), sequences.split(scores), strict=True
             )
         ]
-        return like_input(results, single)
+        marked = [Highlighted(*each, shaded=True) for each in zip(results, texts, strict=True)]
+        return like_input(marked, single)
 
     def check_exportable(self) -> None:
         self._require_trained("replaced_token_head")  # the generator is left out

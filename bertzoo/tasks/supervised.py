@@ -11,6 +11,7 @@ from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import LayerMix
 from bertzoo.layers.pooling import pool
+from bertzoo.notices import bars_shown
 from bertzoo.tasks.trainable import Data, Trainable
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -145,7 +146,8 @@ class Supervised(Trainable):
         rows = first_steps(read_rows(x, most_batches=steps), steps, batch_size or 32)
         callbacks = keras.callbacks.CallbackList(callbacks, model=self)
         callbacks.on_predict_begin()
-        results = self._predict(rows.x)
+        with bars_shown(verbose):
+            results = self._predict(rows.x)
         callbacks.on_predict_end()
         return results
 

@@ -11,6 +11,7 @@ from bertzoo.tasks.labelled import Labelled
 from bertzoo.tasks.labels import Label
 from bertzoo.tasks.supervised import softmax
 from bertzoo.text import entities
+from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import as_list, as_strings, check_count, like_input, one_or_many_lists
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -69,7 +70,7 @@ class Tagging(Labelled):
         located = list(zip(texts, places, strict=True))
         sentences = [[text[start:end] for start, end in spans] for text, spans in located]
         results = [
-            self._entities(text, spans, probabilities)
+            Highlighted(self._entities(text, spans, probabilities), text)
             for (text, spans), probabilities in zip(located, self._predict(sentences), strict=True)
         ]
         return like_input(results, single)

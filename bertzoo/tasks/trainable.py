@@ -13,7 +13,7 @@ from keras import ops
 
 from bertzoo.backends import backend, hardware
 from bertzoo.data.corpus import Corpus
-from bertzoo.notices import progress_bar, warn
+from bertzoo.notices import bars_shown, progress_bar, warn
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
 from bertzoo.text.vocabularies import train_like
@@ -145,7 +145,7 @@ class Trainable(Compilable):
 
         data = Data(x, y, sample_weight, length.most_batches, batch_size)
         held_out = Data(validation_data, None, None, validation_steps, validation_batch_size)
-        with self._vocabulary_on_trial(keep=True):
+        with self._vocabulary_on_trial(keep=True), bars_shown(verbose):
             training_set, validation_set, batch_size = self._split(
                 data, held_out, validation_split, class_weight
             )
@@ -171,9 +171,9 @@ class Trainable(Compilable):
                     print(f"Resuming the run in {folder.path}: {done}.", file=sys.stderr)
                 callbacks.append(Reminder(callbacks, state))
             if verbose:
-                callbacks.append(Progress(verbose != 2, state, steps, length.accumulate))
+                callbacks.append(Progress(state, steps, length.accumulate))
             supervisor = Supervisor(state, last, folder, checkpoint_every)
-            with supervisor.catching_signals():
+            with supervisor.catching_signals(), bars_shown(verbose):
                 return run_keras_fit(
                     self,
                     batches,
@@ -208,7 +208,8 @@ class Trainable(Compilable):
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             callbacks = keras.callbacks.CallbackList(callbacks, model=self)
         callbacks.on_test_begin()
-        logs, scores = self._test(test_set)
+        with bars_shown("auto" if isinstance(x, _Carrier) else verbose):  # then it is fit's
+            logs, scores = self._test(test_set)
         everything = {"loss": None} | scores | logs
         callbacks.on_test_end(everything)
         if return_dict:

@@ -9,6 +9,7 @@ from bertzoo.backbones import BackboneModel, BiLstm
 from bertzoo.backends import Tensor
 from bertzoo.tasks.supervised import Supervised
 from bertzoo.text.groups import as_groups
+from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import as_strings, as_texts, like_input
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
@@ -51,22 +52,16 @@ class WholeText(Supervised):
         self._require_trained("classifier")
         texts, single = as_strings(text, "text")
         results = []
-        for whole, words, tokens, maps in zip(
-            texts,
-            self.tokenizer.words(texts),
-            self.tokenizer(texts),
-            self.attention(texts),
-            strict=True,
-        ):
+        columns = texts, self.tokenizer.words(texts), self.tokenizer(texts), self.attention(texts)
+        for whole, words, tokens, maps in zip(*columns, strict=True):
             starts = [start for start, _ in tokens.offsets[1:-1]]
             word_of = np.searchsorted([start for start, _ in words], starts, "right") - 1
             shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words)).tolist()
-            results.append(
-                [
-                    WordWeight(whole[a:b], a, b, share)
-                    for (a, b), share in zip(words, shares, strict=True)
-                ]
+            weights = (
+                WordWeight(whole[start:end], start, end, share)
+                for (start, end), share in zip(words, shares, strict=True)
             )
+            results.append(Highlighted(weights, whole, shaded=True))
         return like_input(results, single)
 
     def _encode(self, inputs: dict[str, Tensor], training: bool) -> Tensor:

@@ -5,11 +5,9 @@ SentencePiece  ▁play ing     ALBERT and XLM-R
 byte BPE       Ġplay ing     RoBERTa, where Ġ is the space before the word
 """
 
-import json
 import string
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
@@ -23,13 +21,12 @@ _WORDS = pre_tokenizers.Sequence(
 @dataclass(frozen=True)
 class Spelling:
     vocabulary: list[str]
-    pre_tokenizer: Any  # as tokenizer.json states it
+    pre_tokenizer: str  # as the library prints it
 
     @cached_property
     def word_start(self) -> str:
         """The mark on a word's first token, if there is one."""
-        steps = json.dumps(self.pre_tokenizer)
-        return next((mark for step, mark in _WORD_STARTS.items() if f'"{step}"' in steps), "")
+        return next((mark for step, mark in _WORD_STARTS.items() if step in self.pre_tokenizer), "")
 
     @property
     def space(self) -> str:

@@ -243,7 +243,7 @@ class Tokenizer:
 
     @cached_property
     def spelling(self) -> Spelling:
-        return Spelling(self.vocabulary, json.loads(self.definition)["pre_tokenizer"])
+        return Spelling(self.vocabulary, repr(self._engine.pre_tokenizer))
 
     @cached_property
     def framing_ids(self) -> list[int]:

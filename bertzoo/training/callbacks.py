@@ -85,23 +85,23 @@ class Speedometer(keras.callbacks.Callback):
 
 
 class Progress(keras.callbacks.Callback):
-    """A line for each epoch and, if `bar`, a bar during it. Unlike Keras's own, on stderr.
+    """A line for each epoch and a bar during it. Unlike Keras's own, on stderr.
 
     A run of a given number of `steps`, each of `accumulate` batches, counts those instead.
     """
 
     async_safe = True  # so that reading the loss does not make the device wait
 
-    def __init__(self, bar: bool, state: RunState, steps: int | None, accumulate: int) -> None:
+    def __init__(self, state: RunState, steps: int | None, accumulate: int) -> None:
         super().__init__()
-        self.show_bar, self.state, self.steps, self.accumulate = bar, state, steps, accumulate
+        self.state, self.steps, self.accumulate = state, steps, accumulate
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.title, count = f"Epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"]
         if self.steps:
             count = min(count, self.steps * self.accumulate - self.state.step)
             self.title = f"Step {(self.state.step + count) // self.accumulate:,}/{self.steps:,}"
-        self.bar = progress_bar(count, "batch", self.title, self.show_bar)
+        self.bar = progress_bar(count, "batch", self.title)
         self.started = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
