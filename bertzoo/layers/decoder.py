@@ -107,5 +107,7 @@ class AttentionDecoder(keras.Layer):
     def _ask(self, hidden: Tensor, source: Source) -> tuple[Tensor, Tensor]:
         if self.form == "none":
             return source.summary, ops.zeros_like(source.visible[:, 0], "float32")
-        answer = self.attention.call(hidden[:, None], source.memory, source.visible, source.keys)
+        # Unscaled, the first updates of W would drive a product's softmax into a corner for good.
+        query = hidden / self.units**0.5 if self.form == "general" else hidden
+        answer = self.attention.call(query[:, None], source.memory, source.visible, source.keys)
         return answer[0][:, 0], answer[1][:, 0]
