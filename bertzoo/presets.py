@@ -8,14 +8,13 @@ from bertzoo.catalog import info, names
 from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, read_vocabulary
 from bertzoo.notices import warn
+from bertzoo.storage import AnyPath
 from bertzoo.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from bertzoo.tasks import Task
 
 __all__ = ["info", "load", "names", "save", "tokenizer"]
-
-Source = str | os.PathLike[str]
 
 
 def load(
@@ -83,7 +82,7 @@ def tokenizer(source: Any) -> Tokenizer:
     return read_checkpoint(source).tokenizer()
 
 
-def save(model: "Task", folder: Source) -> None:
+def save(model: "Task", folder: AnyPath) -> None:
     """Write a Hugging Face folder that `load` and transformers open, or else a `.keras` file.
 
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An

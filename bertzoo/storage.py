@@ -11,6 +11,8 @@ from pathlib import Path
 # The version of training checkpoints, and of what we add to saved folders and `.keras` files.
 FORMAT_VERSION = 1
 
+AnyPath = str | os.PathLike[str]
+
 _DRAFT = ".bertzoo-draft-"
 _COMMITTED = ".bertzoo-committed"
 
@@ -24,7 +26,7 @@ def check_format_version(version: int) -> None:
 
 
 @contextmanager
-def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing_file(path: AnyPath) -> Iterator[Path]:
     """Yield a path to write. It takes the place of `path` once the block has succeeded."""
     target = Path(path).expanduser().resolve()
     with _draft_folder(target.parent) as draft:

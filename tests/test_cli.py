@@ -69,6 +69,16 @@ def test_backend_choice(monkeypatch, tmp_path, variable, in_file, installed, exp
             startup.choose_backend()
 
 
+def test_a_translator_is_trained_scored_and_run(run, tmp_path):
+    (tmp_path / "a.fr").write_text("un, chien\nun chat\n" * 16)
+    (tmp_path / "a.en").write_text("A dog.\nA cat.\n" * 16)
+    data = ("a.fr", "--targets", "a.en")
+    _, err = run("train", "translation", *data, "--batch-size", 4, "--output", "run")
+    assert "seq2seq-luong has no published weights" in err
+    assert json.loads(run("evaluate", *data, "--model", "run", "--json")[0])["accuracy"] == 1
+    assert run("predict", "--model", "run", "--file", "a.fr")[0] == (tmp_path / "a.en").read_text()
+
+
 def test_pretrained_commands(run, checkpoint, pretrained):
     model = ("--model", checkpoint())
     out, _ = run("fill-mask", "a [MASK] sat", *model, "--top-k", 2, "--json")

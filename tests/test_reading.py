@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import bertzoo
 from bertzoo.data.holdout import choose_held_out
-from bertzoo.data.reading import Layout, Reader
+from bertzoo.data.reading import FileReader, Layout
 
 pytestmark = pytest.mark.once
 X, Y = ["Fine, really", 'She said "no"', "two\nlines", "좋은 영화"], ["good", "bad", "bad", "good"]
@@ -130,7 +130,7 @@ def test_a_first_row_is_not_taken_for_a_header_on_thin_signs(read):
 
 def test_a_pandas_export_of_one_column(tmp_path):
     FRAME[["Review"]].to_csv(tmp_path / "a.csv")
-    assert [each.x for each in Reader(tmp_path / "a.csv", Layout(), labelled=False)] == X
+    assert [each.x for each in FileReader(tmp_path / "a.csv", Layout(), labelled=False)] == X
 
 
 def test_a_quoted_tsv_of_letters_keeps_its_rows(read):

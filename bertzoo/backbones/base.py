@@ -59,9 +59,11 @@ class BackboneModel(AtomicallySaved):
         return []
 
     def use_int8(self) -> None:
+        """Run its large products in 8 bits from now on, for inference."""
         raise ValueError('Only a transformer runs in int8. Use dtype="auto".')
 
     def check_trainable(self, recompute: bool = False) -> None:
+        """Raise if it cannot be trained, or not with `recompute`."""
         if recompute:
             raise ValueError("Only a transformer has blocks to recompute.")
 

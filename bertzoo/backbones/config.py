@@ -39,6 +39,7 @@ class TransformerConfig:
 
     @property
     def embedding_width(self) -> int:
+        """That of a token's row in the table."""
         return self.embedding_size or self.hidden_size
 
     @property
@@ -48,6 +49,7 @@ class TransformerConfig:
 
     @property
     def head_dropout(self) -> float:
+        """The rate before a task's head."""
         return self.dropout if self.classifier_dropout is None else self.classifier_dropout
 
     def __post_init__(self) -> None:

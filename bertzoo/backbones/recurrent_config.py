@@ -26,6 +26,7 @@ class RecurrentConfig:
 
     @property
     def head_dropout(self) -> float:
+        """The rate before a task's head."""
         return self.dropout
 
     def __post_init__(self) -> None:

@@ -17,8 +17,8 @@ from bertzoo.backends import Tensor
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu", "tanh")
 
-Tensors = tuple[Tensor, ...]
-Step = Callable[[Tensors, Tensors], Tensors]
+TensorTuple = tuple[Tensor, ...]
+Step = Callable[[TensorTuple, TensorTuple], TensorTuple]
 Function = Callable[[dict[str, Tensor]], Any]
 Reading = Callable[[dict[str, Tensor], list[Tensor]], tuple[Tensor, list[Tensor]]]  # with a cache
 Decoder = Callable[[list[Tensor]], Function]  # from an empty cache to the function for a step
@@ -136,7 +136,9 @@ class Backend:
         noise = _scramble(ops.bitwise_xor(index * np.uint32(0x9E3779B9), key))
         return ops.where(noise >= np.uint32(rate * 2**32), x / (1 - rate), ops.zeros_like(x))
 
-    def scan(self, step: Step, state: Tensors, inputs: Tensors, reverse: bool) -> Tensors:
+    def scan(
+        self, step: Step, state: TensorTuple, inputs: TensorTuple, reverse: bool
+    ) -> TensorTuple:
         """Every state of `state = step(state, inputs)`, going along the inputs' first axis."""
         return ops.scan(lambda *both: (step(*both),) * 2, state, inputs, reverse=reverse)[1]
 

@@ -29,8 +29,8 @@ class Backend(plain.Backend):
         return tf.gather(_with_dense_gradient(x), positions, batch_dims=1)
 
     def scan(
-        self, step: plain.Step, state: plain.Tensors, inputs: plain.Tensors, reverse: bool
-    ) -> plain.Tensors:
+        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple, reverse: bool
+    ) -> plain.TensorTuple:
         # Keras's does not state its number of steps, without which XLA has no gradient for it.
         return tf.scan(step, inputs, state, reverse=reverse)
 

@@ -92,8 +92,8 @@ class Backend(plain.Backend):
         return (x * keep).mul_(1 / (1 - rate))
 
     def scan(
-        self, step: plain.Step, state: plain.Tensors, inputs: plain.Tensors, reverse: bool
-    ) -> plain.Tensors:
+        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple, reverse: bool
+    ) -> plain.TensorTuple:
         # Keras's takes each step's input by index, whose gradient is as large as all of them.
         states, order = [], slice(None, None, -1 if reverse else 1)
         for now in list(zip(*(each.unbind() for each in inputs), strict=True))[order]:

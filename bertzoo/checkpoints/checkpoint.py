@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 import shutil
 import zipfile
@@ -30,7 +29,7 @@ from bertzoo.checkpoints.settings import Settings, family_of, read_config, write
 from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
-from bertzoo.storage import check_writable, replacing_files
+from bertzoo.storage import AnyPath, check_writable, replacing_files
 from bertzoo.tasks import Embedding, Task
 from bertzoo.tasks.replaced_tokens import GENERATOR_SIZES
 from bertzoo.text.tokenizer import Tokenizer
@@ -137,7 +136,7 @@ def write_files(
         (folder / MODULES_FILE).unlink(missing_ok=True)
 
 
-def read_keras_file(source: str | os.PathLike[str]) -> Task:
+def read_keras_file(source: AnyPath) -> Task:
     if not (path := Path(source).expanduser()).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     if not zipfile.is_zipfile(path):

@@ -9,7 +9,7 @@ from typing import Any
 
 from bertzoo import catalog
 from bertzoo.notices import did_you_mean
-from bertzoo.storage import current_file
+from bertzoo.storage import AnyPath, current_file
 
 ELMO_OPTIONS = "*options.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -22,7 +22,7 @@ def is_keras_file(source: Any) -> bool:
 class Files:
     """The files of a preset, hub id or folder. Each is downloaded when it is first asked for."""
 
-    def __init__(self, source: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(self, source: AnyPath, revision: str | None = None) -> None:
         self.name, path = os.fspath(source), Path(source).expanduser()
         self.preset = None
         self._repository, self._revision = None, revision

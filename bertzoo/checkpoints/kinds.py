@@ -8,6 +8,7 @@ from bertzoo.backbones import Transformer
 from bertzoo.checkpoints import keras_nlp
 from bertzoo.checkpoints.assembly import assemble
 from bertzoo.checkpoints.checkpoint import Checkpoint, read_keras_file, write_folder
+from bertzoo.checkpoints.families import Family
 from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.checkpoints.recurrent import RecurrentCheckpoint
 from bertzoo.checkpoints.recurrent_assembly import assemble_recurrent
@@ -28,6 +29,12 @@ def read_checkpoint(source: Any, revision: str | None = None, weights: bool = Tr
     if preset := files.keras_nlp_preset():
         return keras_nlp.read_preset(*preset)
     return RecurrentCheckpoint.find(files) or Checkpoint.from_files(files, weights)
+
+
+def transformer_family(source: str) -> Family | None:
+    """None for a recurrent model."""
+    checkpoint = read_checkpoint(source, weights=False)
+    return checkpoint.family if isinstance(checkpoint, Checkpoint) else None
 
 
 def checkpoint_of(model: Task, origin: str) -> AnyCheckpoint:

@@ -5,7 +5,6 @@ it always gets a process of its own.
 """
 
 import json
-import os
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,12 +12,12 @@ from pathlib import Path
 from bertzoo.backends import backend
 from bertzoo.checkpoints.checkpoint import check_can_save_to
 from bertzoo.checkpoints.kinds import checkpoint_of, model_from
-from bertzoo.storage import replacing_files
+from bertzoo.storage import AnyPath, replacing_files
 from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.task import Task, check_is_task
 
 
-def export_onnx(model: Task, folder: str | os.PathLike[str]) -> None:
+def export_onnx(model: Task, folder: AnyPath) -> None:
     """Write `model.onnx` and its weights, `tokenizer.json` and, for the labels, `config.json`.
 
     The graph is the model's direct call, in float32, for any batch size and length.

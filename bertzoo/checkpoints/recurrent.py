@@ -21,7 +21,7 @@ from bertzoo.text import vocabularies
 from bertzoo.text.characters import word_tokenizer
 from bertzoo.text.tokenizer import Tokenizer
 
-BACKBONES = {"bilstm": BiLstm, "elmo": Elmo}
+BACKBONES: dict[str, Any] = {"bilstm": BiLstm, "elmo": Elmo}
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bertzoo.data.reading import Layout, Reader
+from bertzoo.data.reading import FileReader, Layout
 
 
 @dataclass
 class LabelledFile:
-    reader: Reader
+    reader: FileReader
     x: list[Any]
     y: Any  # None if the examples need no labels
     row_numbers: list[int]
 
     @classmethod
     def read(cls, path: Path, layout: Layout) -> "LabelledFile":
-        reader = Reader(path, layout)
+        reader = FileReader(path, layout)
         file = cls(reader, *reader.read())
         print(
             f"Read {len(file.x):,} examples from {path.name}: {reader.describe()}", file=sys.stderr

@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import one_line, print_json
 from bertzoo.cli.training import load_fine_tuned
-from bertzoo.data.reading import Reader
+from bertzoo.data.reading import FileReader
 from bertzoo.data.writing import check_output, unique_names, write_records
 from bertzoo.notices import progress_bar
 
@@ -57,7 +57,7 @@ def predict(
             f"{model} makes sentence vectors. Use `bertzoo embed` or `bertzoo search`."
         )
     if file:
-        reader = Reader(file, shared.layout_from(context.params, tuned.task), labelled=False)
+        reader = FileReader(file, shared.layout_from(context.params, tuned.task), labelled=False)
         records = _stream(tuned, reader, num_beams, with_columns=bool(output))
     else:
         records = iter(_results(tuned, [_example(tuned.task, texts or [])], num_beams))
@@ -83,7 +83,7 @@ def _example(task: str, texts: list[str]) -> Any:
     return texts[0] if len(texts) == 1 else tuple(texts)
 
 
-def _stream(model: Any, reader: Reader, beams: int, with_columns: bool) -> Iterator[Record]:
+def _stream(model: Any, reader: FileReader, beams: int, with_columns: bool) -> Iterator[Record]:
     examples = iter(reader)
     with progress_bar(None, "row") as bar:
         while chunk := list(islice(examples, _ROWS_AT_ONCE)):

@@ -68,7 +68,11 @@ def pretrain(
 ) -> None:
     """Pretrain on raw text, from a model or from scratch. Run it again to resume."""
     sizes = {"num_layers": num_layers, "hidden_size": hidden_size, "num_heads": num_heads}
-    words = {"vocab_size": vocab_size, "lowercase": lowercase, "tokenizer": tokenizer}
+    words: dict[str, Any] = {
+        "vocab_size": vocab_size,
+        "lowercase": lowercase,
+        "tokenizer": tokenizer,
+    }
     from_scratch |= model in catalog.names() and not catalog.info(model).source
     if not from_scratch and (given := _given(sizes | words)):
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} needs --from-scratch.")
@@ -80,14 +84,12 @@ def pretrain(
     corpus, held_out = _corpora(paths, validation, output, reading)
     run = RunFolder(output, seed, tensorboard)
 
-    options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
-    from bertzoo.checkpoints.kinds import read_checkpoint
+    from bertzoo.checkpoints.kinds import transformer_family
 
-    family = getattr(
-        read_checkpoint(model, weights=not from_scratch), "family", None
-    )  # ELMo has none
+    family = transformer_family(model)
+    options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
     options |= _given({"dropout": dropout, "attention_dropout": dropout if family else None})
-    if from_scratch and family and not tokenizer:
+    if from_scratch and family and not tokenizer:  # ELMo learns its own
         is_gpt = family.defaults.get("causal", False)
         lowercase = is_gpt or "uncased" in model if lowercase is None else lowercase
         words = {"tokenizer": run.tokenizer(corpus, is_gpt, vocab_size, lowercase)}

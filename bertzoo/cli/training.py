@@ -12,7 +12,7 @@ from bertzoo.cli.labelled_files import LabelledFile
 from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder
 from bertzoo.data.holdout import choose_held_out
-from bertzoo.data.reading import TASKS, TaskName
+from bertzoo.data.reading import FILE_TASKS, TaskName
 from bertzoo.storage import check_writable
 
 _SELF_SUPERVISED = ("generation", "pretraining", "replaced-tokens", "two-way-language-model")
@@ -178,7 +178,7 @@ def evaluate(
         tuned = bertzoo.presets.load(model, "embedding", dtype=dtype, pooling=pooling)
     else:
         tuned = load_fine_tuned(model, dtype, no_answer, also=_SELF_SUPERVISED)
-    if tuned.task not in TASKS:
+    if tuned.task not in FILE_TASKS:
         corpus = bertzoo.Corpus(file, document=document, text=text or None, encoding=encoding)
         return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
     kind = tuned.task
@@ -197,7 +197,9 @@ def evaluate(
 def load_fine_tuned(source: str, dtype: str, no_answer: bool, also: tuple[str, ...] = ()) -> Any:
     options: dict[str, Any] = {"no_answer": True} if no_answer else {}
     model = bertzoo.presets.load(source, dtype=dtype, **options)
-    if model.task not in (*TASKS, *also) or not all(head.trained for head in model.heads.values()):
+    if model.task not in (*FILE_TASKS, *also) or not all(
+        head.trained for head in model.heads.values()
+    ):
         raise ValueError(f"{source} has no fine-tuned head. Make one with `bertzoo train`.")
     return model
 

@@ -13,13 +13,13 @@ from typing import Literal, get_args
 from bertzoo.data.columns import Columns
 from bertzoo.data.formats import TABLE_SUFFIXES
 from bertzoo.data.lines import format_suffix, has_tabs, read_lines
-from bertzoo.data.reading import Layout, Reader
+from bertzoo.data.reading import FileReader, Layout
 from bertzoo.notices import did_you_mean
+from bertzoo.storage import AnyPath
 from bertzoo.text.sentences import split_sentences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import train_bpe, train_word_piece
 
-Source = str | os.PathLike[str]
 DocumentKind = Literal["block", "file", "line"]
 
 _LONGEST_PART = 65536
@@ -41,13 +41,13 @@ class Corpus:
 
     def __init__(
         self,
-        paths: Source | Iterable[Source],
+        paths: AnyPath | Iterable[AnyPath],
         *,
         document: DocumentKind = "block",
         title: str | None = None,
         text: Columns | None = None,
         encoding: str | None = None,
-        cache_dir: Source | None = None,
+        cache_dir: AnyPath | None = None,
     ) -> None:
         if document not in get_args(DocumentKind):
             hint = did_you_mean(str(document), get_args(DocumentKind))
@@ -112,11 +112,12 @@ class Corpus:
         return sample
 
     def describe(self) -> str:
+        """Its paths in a few words, for a message."""
         return f"{self.paths[0]}{' and the rest' * (len(self.paths) > 1)}"
 
     def _records(self, path: Path) -> Iterator[list[str]]:
         layout = Layout(text=self.text, encoding=self.encoding, skip_missing=True)
-        for example in Reader(path, layout, labelled=False):
+        for example in FileReader(path, layout, labelled=False):
             parts = [example.x] if isinstance(example.x, str) else example.x
             if not all(isinstance(part, str) for part in parts):
                 raise ValueError(f"In {path.name}, the column {self.text} does not hold text.")

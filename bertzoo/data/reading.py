@@ -1,6 +1,5 @@
 """From a user's file to the `x` and `y` of a task."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -14,6 +13,7 @@ from bertzoo.data.lines import format_suffix, has_tabs
 from bertzoo.data.parallel import read_parallel
 from bertzoo.data.table import Row, Table, is_blank
 from bertzoo.notices import did_you_mean, warn
+from bertzoo.storage import AnyPath
 from bertzoo.text.inputs import is_multi_hot
 
 TaskName = Literal[
@@ -25,7 +25,7 @@ TaskName = Literal[
     "embedding",
     "translation",
 ]
-TASKS = get_args(TaskName)
+FILE_TASKS = get_args(TaskName)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Layout:
     label: Columns | None = None  # several: a column of 0 and 1 for each label
     options: Columns | None = None  # of multiple choice
     negative: Columns | None = None  # for embedding: texts that do not match the first
-    targets: str | os.PathLike[str] | None = None  # a file with each line's translation
+    targets: AnyPath | None = None  # a file with each line's translation
     task: str | None = None
     multi_label: str | None = None  # what stands between the labels in a cell
     sheet: str | int | None = None
@@ -56,15 +56,15 @@ class Example(NamedTuple):
     label: Any
 
 
-class Reader:
+class FileReader:
     """One pass over a file's examples. Only its first rows are held in memory."""
 
-    def __init__(self, path: str | os.PathLike[str], layout: Layout, labelled: bool = True) -> None:
+    def __init__(self, path: AnyPath, layout: Layout, labelled: bool = True) -> None:
         chosen = [layout.text, layout.pair, layout.label, layout.options, layout.negative]
         names = [each for each in chain(*map(listed, chosen)) if not is_position(each)]
-        if layout.task not in (None, *TASKS):
+        if layout.task not in (None, *FILE_TASKS):
             raise ValueError(
-                f"No file is for {layout.task!r}. {did_you_mean(str(layout.task), TASKS)}"
+                f"No file is for {layout.task!r}. {did_you_mean(str(layout.task), FILE_TASKS)}"
             )
         self.layout, self.skipped = layout, 0
         self.table = table = _open(Path(path).expanduser(), layout, labelled, list(map(str, names)))
@@ -264,7 +264,7 @@ def _open(path: Path, layout: Layout, labelled: bool, asked_for: list[str]) -> T
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: AnyPath,
     text: Columns | None = None,
     pair: Columns | None = None,
     label: Columns | None = None,
@@ -275,4 +275,4 @@ def read(
     Columns go by name or by position from 0, and are found by themselves where only one fits.
     `layout` takes `sheet`, `encoding`, `skip_missing` and the other fields of `Layout`.
     """
-    return Reader(path, Layout(text=text, pair=pair, label=label, **layout)).read()[:2]
+    return FileReader(path, Layout(text=text, pair=pair, label=label, **layout)).read()[:2]

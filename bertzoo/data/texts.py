@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bertzoo.data.lines import format_suffix, has_tabs, read_lines
-from bertzoo.data.reading import Layout, Reader
+from bertzoo.data.reading import FileReader, Layout
 from bertzoo.notices import warn
 
 
@@ -25,7 +25,7 @@ def read_texts(path: Path, layout: Layout) -> Iterator[NumberedText]:
         and not has_tabs(path, layout.encoding)
     ):
         return _lines(path, layout.encoding)
-    reader = Reader(path, layout, labelled=False)
+    reader = FileReader(path, layout, labelled=False)
     if reader.pair:
         raise ValueError(f"{path.name} has pairs: {reader.describe()}. Choose one with --text.")
     return (NumberedText(example.row.number, example.x) for example in reader)

@@ -99,6 +99,7 @@ class EncoderBlock(keras.Layer):
         return self.feed_forward_norm.normalize(x + drop(self.feed_forward.call(x)))
 
     def projections(self) -> list[Projection]:
+        """Its four matrix products."""
         return [
             self.attention.qkv,
             self.attention.out,

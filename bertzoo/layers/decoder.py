@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from bertzoo.backends import Tensor
-from bertzoo.backends.plain import Tensors
+from bertzoo.backends.plain import TensorTuple
 from bertzoo.layers.alignment import LUONG_SCORES, BahdanauAttention, LuongAttention
 from bertzoo.layers.projection import InputShape, Projection
 from bertzoo.layers.recurrent import edges, unroll
@@ -64,7 +64,7 @@ class AttentionDecoder(keras.Layer):
         visible = ops.equal(target_numbers[:, :, None], source_numbers[:, None])
         summaries, keys = self.summaries(memory, source_numbers, visible), self.keys(memory)
 
-        def step(state: Tensors, now: Tensors) -> Tensors:
+        def step(state: TensorTuple, now: TensorTuple) -> TensorTuple:
             vector, restarts, own, summary, *fresh = now
             state = tuple(ops.where(restarts, *both) for both in zip(fresh, state, strict=True))
             return self.step(vector, state, Source(memory, keys, own[:, None], summary))[0]
@@ -73,7 +73,7 @@ class AttentionDecoder(keras.Layer):
         inputs = (x, edges(target_numbers)[0][..., None], visible, summaries, *fresh)
         return unroll(step, tuple(part[:, 0] for part in fresh), inputs)[0]
 
-    def step(self, x: Tensor, state: Tensors, source: Source) -> tuple[Tensors, Tensor]:
+    def step(self, x: Tensor, state: TensorTuple, source: Source) -> tuple[TensorTuple, Tensor]:
         """Read one token, (B, H). Returns (output, hidden, cell) and the weights, (B, S)."""
         output, hidden, cell = state
         asks_first = self.form not in LUONG_SCORES
@@ -93,15 +93,18 @@ class AttentionDecoder(keras.Layer):
         ends = ops.concatenate([forward * is_last, backward * is_first], axis=-1)
         return ops.matmul(ops.cast(visible, "float32"), ends)
 
-    def first_state(self, summary: Tensor) -> Tensors:
+    def first_state(self, summary: Tensor) -> TensorTuple:
+        """The (output, hidden, cell) that a translation starts from."""
         hidden = ops.tanh(self.bridge.call(summary))
         return ops.zeros_like(hidden), hidden, ops.zeros_like(hidden)
 
     def keys(self, memory: Tensor) -> Tensor:
+        """The source's side of the scores, which is the same at every step."""
         return memory if self.form == "none" else self.attention.keys(memory)
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         return bool(ops.convert_to_numpy(self.blend.bias.value).any())
 
     def _ask(self, hidden: Tensor, source: Source) -> tuple[Tensor, Tensor]:

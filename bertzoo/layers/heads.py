@@ -26,6 +26,7 @@ class Head(Projection):
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         if not self.built:
             return False
         first_row = ops.convert_to_numpy(self.kernel.value[0])
@@ -115,6 +116,7 @@ class MaskedTokenHead(keras.Layer):
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         return self.transform.trained
 
 
@@ -138,4 +140,5 @@ class ReplacedTokenHead(keras.Layer):
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         return self.transform.trained

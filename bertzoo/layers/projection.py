@@ -32,6 +32,7 @@ class Projection(keras.Layer):
         self.bias = self.add_weight(shape[1:], "zeros", name="bias", autocast=False)
 
     def kernel_initializer(self) -> Any:
+        """What the kernel starts from."""
         return normal(self.stddev)
 
     def call(self, x: Tensor) -> Tensor:

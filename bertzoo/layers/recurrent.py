@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from bertzoo.backends import Tensor, backend
-from bertzoo.backends.plain import Step, Tensors
+from bertzoo.backends.plain import Step, TensorTuple
 from bertzoo.layers.projection import InputShape, Projection
 
 
@@ -28,7 +28,9 @@ def edges(numbers: Tensor) -> tuple[Tensor, Tensor]:
     return ops.not_equal(numbers, before), ops.not_equal(numbers, after)
 
 
-def unroll(step: Step, state: Tensors, inputs: Tensors, reverse: bool = False) -> Tensors:
+def unroll(
+    step: Step, state: TensorTuple, inputs: TensorTuple, reverse: bool = False
+) -> TensorTuple:
     """The state after each position, where `step` takes one position of `inputs`, (B, L, ...)."""
     by_time = tuple(ops.swapaxes(each, 0, 1) for each in inputs)
     return tuple(ops.swapaxes(each, 0, 1) for each in backend().scan(step, state, by_time, reverse))
@@ -53,7 +55,7 @@ class Lstm(keras.Layer):
     def call(self, x: Tensor, numbers: Tensor) -> Tensor:
         """(B, L, H) to (B, L, units). `numbers`, (B, L), is the same for the tokens of one text."""
 
-        def step(state: Tensors, now: Tensors) -> Tensors:
+        def step(state: TensorTuple, now: TensorTuple) -> TensorTuple:
             vector, restarts = now
             state = tuple(ops.where(restarts, 0.0, part) for part in state)
             return tuple(self.cell.call(vector, state)[1])
@@ -63,6 +65,7 @@ class Lstm(keras.Layer):
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         return bool(ops.convert_to_numpy(self.cell.bias.value)[: self.units].any())
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:
@@ -108,7 +111,7 @@ class ProjectedLstm(keras.Layer):
             product = backend().project(ops.cast(vectors, x.dtype), kernel.value, no_bias)
             return ops.cast(product, "float32")
 
-        def step(state: Tensors, now: Tensors) -> Tensors:
+        def step(state: TensorTuple, now: TensorTuple) -> TensorTuple:
             from_input, restarts = now
             output, memory = (ops.where(restarts, 0.0, part) for part in state)
             gates = ops.cast(from_input, "float32") + times(output, self.feedback)
@@ -125,6 +128,7 @@ class ProjectedLstm(keras.Layer):
 
     @property
     def trained(self) -> bool:
+        """False until training has moved its weights."""
         return bool(ops.convert_to_numpy(self.gates.bias.value).any())
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:

@@ -78,8 +78,9 @@ class CharacterCnn(keras.Layer):
         self.characters.build(character_ids_shape)
         for width, filters in zip(self.widths, self.filters, strict=True):
             filters.build((None, width * self.characters.width))
-        for layer in (*self.highways, self.out):
-            layer.build((None, self.matches))
+        for highway in self.highways:
+            highway.build((None, self.matches))
+        self.out.build((None, self.matches))
 
     def call(self, character_ids: Tensor) -> Tensor:
         """(B, L, 50), as ELMo's tokenizer gives them, to (B, L, units)."""

@@ -42,6 +42,7 @@ class Classification(Labelled, WholeText):
 
     @property
     def main_score(self) -> str:
+        """The metric that says which epoch was best."""
         return "f1" if self.multi_label else "accuracy"
 
     def classify(self, text: Any) -> Any:

@@ -87,6 +87,7 @@ class Embedding(Task):
 
     @property
     def dense(self) -> list[tuple[int, str]]:
+        """The (width, activation) of each layer after the pooling."""
         return [(layer.units, layer.activation) for layer in self.dense_layers]
 
     def call(self, inputs: dict[str, Tensor], training: bool = False, skip: int = 0) -> Tensor:
@@ -173,11 +174,13 @@ class Embedding(Task):
     # For `Siamese` too
 
     def vectors(self, sequences: Sequences, skip: int = 0, bar: Any = None) -> np.ndarray:
+        """`encode` for texts that are tokenised already."""
         for name in self.heads:
             self._require_trained(name)
         return self._runner.per_sequence("__call__", sequences, self.width, bar=bar, skip=skip)
 
     def prompt_text(self, prompt: str | None = None, name: str | None = None) -> str:
+        """`prompt`, or else the one that `name` names, or else the default one."""
         if prompt is not None and name is not None:
             raise ValueError("Pass either `prompt` or `prompt_name`, not both.")
         name = self.default_prompt if name is None else name
@@ -192,6 +195,7 @@ class Embedding(Task):
         return next(filter(None, map(self.prompts.get, names)), self.prompt_text())
 
     def skipped_tokens(self, prefix: str) -> int:
+        """How many tokens at the start of a text with this prompt stay out of the pooling."""
         if self.pool_prompt or not prefix:
             return 0
         return len(self.tokenizer(prefix).token_ids) - self.tokenizer.closing_length

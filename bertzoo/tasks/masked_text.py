@@ -114,6 +114,7 @@ class MaskedText(SelfSupervised):
         return like_input(results, single)
 
     def next_sentence(self, first: Any, second: Any) -> Any:
+        """An error, in a family that does not pretrain on pairs."""
         family = self.backbone.config.family
         raise ValueError(f"This model has no next-sentence head: no {family} model has.")
 

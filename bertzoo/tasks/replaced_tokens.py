@@ -75,6 +75,7 @@ class ReplacedTokens(MaskedText):
 
     @property
     def generator_sizes(self) -> dict[str, int]:
+        """The generator's depth, widths and number of heads."""
         return {name: getattr(self.generator.config, name) for name in GENERATOR_SIZES}
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> dict[str, Tensor]:

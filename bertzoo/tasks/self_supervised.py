@@ -35,10 +35,12 @@ class SelfSupervised(Trainable):
 
     @property
     def least_documents(self) -> int:
+        """The fewest that the objective works on."""
         return 1
 
     @property
     def default_batch_size(self) -> int:
+        """Rows in a batch, unless `fit` is told."""
         return min(32, max(1, _TOKENS_PER_BATCH // self.max_length))
 
     def documents(self, x: Any, most_batches: int | None = None) -> Documents:

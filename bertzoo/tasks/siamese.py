@@ -80,11 +80,13 @@ class Siamese(Supervised):
 
     @property
     def labels(self) -> list[Label] | None:
+        """For "nli", the label of each column of `predict`."""
         are_known = self.objective == "nli" and self.classifier.built
         return list(self._labels.values) if are_known else None
 
     @property
     def main_score(self) -> str:
+        """The metric that says which epoch was best."""
         return "spearman" if self.objective == "sts" else "accuracy"
 
     @property

@@ -60,10 +60,12 @@ class Supervised(Trainable):
 
     @property
     def takes_targets(self) -> bool:
+        """Whether `fit` needs a `y`."""
         return True
 
     @property
     def freeze(self) -> bool:
+        """Whether training leaves the backbone as it is."""
         return not self.backbone.trainable
 
     def check(self, x: Any, y: Any) -> None:

@@ -60,6 +60,7 @@ class Tagging(Labelled):
 
     @property
     def main_score(self) -> str:
+        """The metric that says which epoch was best."""
         return "f1" if entities.marks_entities(self._labels.values) else "accuracy"
 
     def tag(self, text: Any) -> Any:

@@ -153,6 +153,7 @@ class Task(AtomicallySaved):
         return super().export(filepath, format, input_signature=[specs], **kwargs)
 
     def check_exportable(self) -> None:
+        """Raise if an export would be impossible, or would answer at random."""
         if self.backbone.reads_characters:
             raise ValueError("A model with an ELMo has no export: it needs our tokenizer to run.")
         for name in self.heads:

@@ -1,7 +1,6 @@
 """`fit` and `evaluate`, for any task that can make batches of its data."""
 
 import contextlib
-import os
 import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from keras import ops
 from bertzoo.backends import backend, hardware
 from bertzoo.data.corpus import Corpus
 from bertzoo.notices import bars_shown, progress_bar, warn
+from bertzoo.storage import AnyPath
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
 from bertzoo.text.vocabularies import train_like
@@ -116,7 +116,7 @@ class Trainable(Compilable):
         optimizer: str | None = None,
         recompute: bool = False,
         seed: int | None = None,
-        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_dir: AnyPath | None = None,
         checkpoint_every: int | None = None,
     ) -> keras.callbacks.History:
         """Train through `keras.Model.fit`, on packed batches: by default 3 epochs, 32 a step.

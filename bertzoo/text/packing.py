@@ -17,7 +17,7 @@ import numpy as np
 
 from bertzoo.text.sequences import Sequences, spans
 
-Row = tuple[int, ...]  # the lengths that share a row, longest first
+Lengths = tuple[int, ...]  # those that share a row, longest first, or a step
 
 # The row width at which attention takes as long as the rest of BERT-base.
 _ATTENTION_BREAK_EVEN = 1500
@@ -45,11 +45,11 @@ class Placement(NamedTuple):
     starts: np.ndarray
 
 
-def fill_rows(lengths: Iterable[int] | Counter[int], width: int) -> list[Row]:
+def fill_rows(lengths: Iterable[int] | Counter[int], width: int) -> list[Lengths]:
     """Share the lengths among few rows. The rows with the longest come first."""
     waiting = Counter(lengths)
     del waiting[0]
-    rows: list[Row] = []
+    rows: list[Lengths] = []
     while waiting:
         row = _fullest_row(waiting, width)
         used = Counter(row)
@@ -59,7 +59,7 @@ def fill_rows(lengths: Iterable[int] | Counter[int], width: int) -> list[Row]:
     return rows
 
 
-def _fullest_row(waiting: Counter[int], width: int) -> Row:
+def _fullest_row(waiting: Counter[int], width: int) -> Lengths:
     """The longest sequence, and the others that best fill the rest: a subset sum."""
     lengths = sorted(waiting, reverse=True)
     longest, free = lengths[0], width - lengths[0]
@@ -78,7 +78,7 @@ def _fullest_row(waiting: Counter[int], width: int) -> Row:
     return (longest, *reversed(chosen))
 
 
-def place(lengths: np.ndarray, batches: Sequence[tuple[Shape, list[Row]]]) -> list[Placement]:
+def place(lengths: np.ndarray, batches: Sequence[tuple[Shape, list[Lengths]]]) -> list[Placement]:
     """Give each planned spot to a sequence of its length. Members are indices of `lengths`."""
     spots = np.fromiter(chain.from_iterable(row for _, rows in batches for row in rows), int)
     members = np.empty(len(spots), int)

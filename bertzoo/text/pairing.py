@@ -12,7 +12,7 @@ _TRIES = 4  # to find another document that is long enough
 _REACH = 512  # tokens to look through for the start of a sentence
 
 
-class Example(NamedTuple):
+class Pair(NamedTuple):
     first: range
     second: range = range(0)
     follows: bool | None = None  # None for a text alone
@@ -28,9 +28,9 @@ class Pairing:
     def most_examples(self) -> int:
         return max(1, self.width // 4)
 
-    def fill_row(self, text: MappedText, position: int, rng: random.Random) -> list[Example]:
+    def fill_row(self, text: MappedText, position: int, rng: random.Random) -> list[Pair]:
         """Examples from `position` on, until the row is full. None crosses a document's end."""
-        examples: list[Example] = []
+        examples: list[Pair] = []
         free = self.width
         while position < text.span.stop and len(examples) < self.most_examples:
             room = free - self.special_tokens
@@ -39,7 +39,7 @@ class Pairing:
             document = text.document_at(position)
             start = _beginning(text, max(document.start, position - room // 2), position)
             stretch = range(start, min(start + room, document.stop))
-            example, position = Example(stretch), stretch.stop
+            example, position = Pair(stretch), stretch.stop
             if self.sentence_task == "next":
                 example = _pair(text, stretch, document, room, rng)
             elif self.sentence_task == "order":
@@ -52,33 +52,29 @@ class Pairing:
         return examples
 
 
-def _pair(
-    text: MappedText, stretch: range, document: range, room: int, rng: random.Random
-) -> Example:
+def _pair(text: MappedText, stretch: range, document: range, room: int, rng: random.Random) -> Pair:
     """Cut between two sentences, or failing that two words. Half the time, swap the second part."""
     for mark in (SENTENCE, WORD):
         if cuts := text.all_marks(mark, stretch.start + 1, stretch.stop):
             break
     else:
-        return Example(stretch)
+        return Pair(stretch)
     cut = rng.choice(cuts)
     first, second = range(stretch.start, cut), range(cut, stretch.stop)
     if rng.random() < 0.5:
-        return Example(first, second, follows=True)
-    return Example(first, _stranger(text, second, document, mark, room - len(first), rng), False)
+        return Pair(first, second, follows=True)
+    return Pair(first, _stranger(text, second, document, mark, room - len(first), rng), False)
 
 
-def _in_either_order(
-    text: MappedText, stretch: range, document: range, rng: random.Random
-) -> Example:
+def _in_either_order(text: MappedText, stretch: range, document: range, rng: random.Random) -> Pair:
     """ALBERT's pair. Both parts are whole sentences, or a cut-off one would tell which is last."""
     bounds = text.all_marks(SENTENCE, stretch.start, min(stretch.stop + 1, document.stop))
     bounds += [document.stop] * (stretch.stop == document.stop)
     if len(bounds) < 3:
-        return Example(stretch)
+        return Pair(stretch)
     cut = rng.choice(bounds[1:-1])
     first, second = range(bounds[0], cut), range(cut, bounds[-1])
-    return Example(first, second, True) if rng.random() < 0.5 else Example(second, first, False)
+    return Pair(first, second, True) if rng.random() < 0.5 else Pair(second, first, False)
 
 
 def _stranger(

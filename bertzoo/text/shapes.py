@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from bertzoo.text.packing import Placement, Row, Shape, fill_rows, place
+from bertzoo.text.packing import Lengths, Placement, Shape, fill_rows, place
 
 _SHORT_JOBS = (16, 32, 64)  # the widths for one that fits in a single row
 _WIDTHS = (32, 64, 128, 256, 384, 512)
@@ -22,7 +22,7 @@ def plan_inference(
     if 0 < total <= _SHORT_JOBS[-1]:
         width = min(width for width in _SHORT_JOBS if width >= total) if compiles else total
         return place(lengths, [(Shape(1, width), fill_rows(waiting, width))])
-    batches: list[tuple[Shape, list[Row]]] = []
+    batches: list[tuple[Shape, list[Lengths]]] = []
     allowed = [width for width in _WIDTHS if width >= narrowest]
     if not compiles:
         allowed = [*range(narrowest, 128, 16), *range(128, 513, 32)]
@@ -41,7 +41,7 @@ def plan_inference(
     return place(lengths, batches)
 
 
-def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, list[Row]]:
+def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, list[Lengths]]:
     longest = max(waiting)
     widths = [width for width in allowed if width >= longest] or [1 << (longest - 1).bit_length()]
     if longest <= allowed[0] and waiting.total() < 64:
@@ -50,7 +50,9 @@ def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, 
     return min(options, key=lambda option: Shape(len(option[1]), option[0]).cost)
 
 
-def _cut_into_batches(rows: list[Row], full: Shape, slack: int) -> list[tuple[Shape, list[Row]]]:
+def _cut_into_batches(
+    rows: list[Lengths], full: Shape, slack: int
+) -> list[tuple[Shape, list[Lengths]]]:
     """Full batches, then quarter-sized ones and so on, unless that spares under `slack` tokens."""
     batches, count, first = [], full.rows, 0
     while left := len(rows) - first:
@@ -62,7 +64,7 @@ def _cut_into_batches(rows: list[Row], full: Shape, slack: int) -> list[tuple[Sh
     return batches
 
 
-def plan_training(steps: Sequence[Row], epochs: float, compile_cost: float) -> list[Shape]:
+def plan_training(steps: Sequence[Lengths], epochs: float, compile_cost: float) -> list[Shape]:
     """Up to three shapes, cheapest first, such that each step's lengths fit one of them.
 
     Another shape is added only if it saves more than `compile_cost` tokens over the run.
@@ -90,7 +92,7 @@ def plan_training(steps: Sequence[Row], epochs: float, compile_cost: float) -> l
     return sorted(shapes, key=lambda shape: shape.cost)
 
 
-def shape_for(shares: Sequence[Row], shapes: Sequence[Shape]) -> Shape:
+def shape_for(shares: Sequence[Lengths], shapes: Sequence[Shape]) -> Shape:
     """The first shape that holds each share of a step, or failing that a taller one."""
     for shape in shapes:
         needed = max(_rows_needed(share, shape.width) for share in shares)
@@ -112,11 +114,11 @@ def place_step(lengths: np.ndarray, shape: Shape) -> Placement:
     return Placement(placed.shape, np.arange(len(lengths)), starts)
 
 
-def _rows_needed(step: Row, width: int) -> float:
+def _rows_needed(step: Lengths, width: int) -> float:
     return np.inf if max(step, default=0) > width else max(1, len(fill_rows(step, width)))
 
 
-def _sample(steps: Sequence[Row]) -> tuple[list[Row], np.ndarray]:
+def _sample(steps: Sequence[Lengths]) -> tuple[list[Lengths], np.ndarray]:
     """A few steps, with the extreme ones among them, and how many steps each stands for."""
     ordered = sorted(steps, key=sum, reverse=True)
     extremes = [max(steps, key=lambda step: max(step, default=0)), *ordered[:4]]
@@ -126,7 +128,7 @@ def _sample(steps: Sequence[Row]) -> tuple[list[Row], np.ndarray]:
     return extremes + usual, np.array(shares)
 
 
-def _candidate_widths(steps: Sequence[Row]) -> list[int]:
+def _candidate_widths(steps: Sequence[Lengths]) -> list[int]:
     longest = [max(step, default=1) for step in steps]
     widest = min(max(*map(sum, steps), 1), max(2 * max(longest), 256))
     multiples_of_8 = np.ceil(np.append(np.geomspace(min(longest), widest, 24), max(longest)) / 8)

@@ -243,6 +243,7 @@ class Tokenizer:
 
     @cached_property
     def spelling(self) -> Spelling:
+        """How this vocabulary shows where words begin."""
         return Spelling(self.vocabulary, repr(self._engine.pre_tokenizer))
 
     @cached_property
@@ -266,10 +267,12 @@ class Tokenizer:
 
     @property
     def opening_length(self) -> int:
+        """How many special tokens come before a text."""
         return int(self._frame.starts[1])
 
     @property
     def closing_length(self) -> int:
+        """How many special tokens follow a text."""
         return len(self._frame.ids) - int(self._frame.starts[4])
 
     def room(self, is_pair: Any) -> Any:
@@ -290,6 +293,7 @@ class Tokenizer:
         }
 
     def check_knows_words(self) -> None:
+        """Raise if the vocabulary holds only special tokens."""
         if not self.knows_words:
             raise ValueError(
                 "This model has no vocabulary. Load it with `tokenizer=` or, if it learns its own, "

@@ -10,7 +10,7 @@ import numpy as np
 
 from bertzoo.backends import hardware
 from bertzoo.text.dealing import deal
-from bertzoo.text.packing import Row, pack, spread
+from bertzoo.text.packing import Lengths, pack, spread
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.shapes import place_step, plan_training, shape_for
 from bertzoo.training.batches import Batch, Batches, Batching
@@ -115,7 +115,7 @@ class ExampleBatches(Batches):
         shares[(sequences.starts + sequences.lengths - 1)[sequences.lengths > 0]] = 0
         return shares.astype(np.float32)
 
-    def _lengths_by_replica(self, members: np.ndarray) -> list[Row]:
+    def _lengths_by_replica(self, members: np.ndarray) -> list[Lengths]:
         lengths, replicas = self.examples.lengths[members], self.batching.replicas
         return [tuple(sorted(lengths[at::replicas].ravel().tolist())) for at in range(replicas)]
 

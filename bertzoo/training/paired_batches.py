@@ -7,7 +7,7 @@ import numpy as np
 from bertzoo.text.documents import Documents
 from bertzoo.text.masking import NOISE_KINDS, Masker
 from bertzoo.text.packing import Placement, Shape, pack
-from bertzoo.text.pairing import Example, Pairing
+from bertzoo.text.pairing import Pair, Pairing
 from bertzoo.text.sequences import Sequences, spans
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batch, Batching
@@ -36,7 +36,7 @@ class PairedBatches(CorpusBatches):
     def share(self, step: int, replica: int) -> Batch:
         text, shape, (places, shift) = self.documents.map(), self.shape, self.places(step, replica)
         spacing = len(text.span) / self.rows_in_epoch
-        rows: list[list[Example]] = []
+        rows: list[list[Pair]] = []
         noise = np.zeros((shape.rows, NOISE_KINDS * shape.width), "<u4")
         for row, (number, place) in enumerate(places.items()):
             epoch, in_epoch = divmod(number, self.rows_in_epoch)
@@ -57,7 +57,7 @@ class PairedBatches(CorpusBatches):
         )
 
     def _lay_out(
-        self, rows: list[list[Example]], tokens: np.ndarray, shape: Shape
+        self, rows: list[list[Pair]], tokens: np.ndarray, shape: Shape
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The packed inputs, and each example's next-sentence class, or -1."""
         facts = [

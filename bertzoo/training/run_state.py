@@ -1,7 +1,6 @@
 """Checkpoints of a training run: one safetensors file each, with everything that it needs."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,13 @@ import keras
 import numpy as np
 import safetensors.numpy
 
-from bertzoo.storage import FORMAT_VERSION, check_format_version, remove_drafts, replacing_file
+from bertzoo.storage import (
+    FORMAT_VERSION,
+    AnyPath,
+    check_format_version,
+    remove_drafts,
+    replacing_file,
+)
 
 _NAME = re.compile(r"step-(\d+)\.safetensors")
 
@@ -34,7 +39,7 @@ class RunState:
 
 
 class CheckpointFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = Path(path).expanduser()
 
     def files(self) -> list[Path]:
