@@ -52,7 +52,12 @@ class WholeText(Supervised):
         self._require_trained("classifier")
         texts, single = as_strings(text, "text")
         results = []
-        columns = texts, self.tokenizer.words(texts), self.tokenizer(texts), self.attention(texts)
+        encodings = self.tokenizer(texts)
+        read = [
+            whole[: max(end for _, end in each.offsets)]
+            for whole, each in zip(texts, encodings, strict=True)
+        ]
+        columns = texts, self.tokenizer.words(read), encodings, self.attention(read)
         for whole, words, tokens, maps in zip(*columns, strict=True):
             starts = [start for start, _ in tokens.offsets[1:-1]]
             word_of = np.searchsorted([start for start, _ in words], starts, "right") - 1

@@ -21,6 +21,7 @@ from bertzoo.text.spelling import Spelling, split_words
 
 MASK = "[MASK]"
 _TEXTS_AT_ONCE = 8192  # the library's results are bulky, so only this many exist at a time
+_LONG_TEXT = 100_000  # characters
 
 
 class Encoding(NamedTuple):
@@ -189,7 +190,7 @@ class Tokenizer:
             chunk = texts[start : start + _TEXTS_AT_ONCE]
             is_pair = np.array([not isinstance(text, str) for text in chunk])
             sides = [side for text in chunk for side in ([text] if isinstance(text, str) else text)]
-            pieces = self.pieces(sides, offsets)
+            pieces = self.pieces(list(map(self._beginning, sides)), offsets)
             second = np.cumsum(1 + is_pair) - 1
             first = second - is_pair
             lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
@@ -299,6 +300,15 @@ class Tokenizer:
                 "This model has no vocabulary. Load it with `tokenizer=` or, if it learns its own, "
                 "train it first."
             )
+
+    def _beginning(self, text: str) -> str:
+        """Enough of a text to cut it right. Tokenising takes a hundred bytes for each character."""
+        length = _LONG_TEXT
+        while (
+            length < len(text) and len(self.pieces([text[:length]]).token_ids) < 2 * self.max_length
+        ):
+            length *= 4
+        return text[:length]
 
     def _written(self, sequences: Sequences) -> list[str]:
         return [self.vocabulary[token_id] for token_id in sequences.token_ids.tolist()]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -91,7 +92,8 @@ def train_spaced_bpe(texts: Sequence[str], size: int) -> Tokenizer:
 
 def train_like(empty: Tokenizer, texts: Iterable[str], size: int) -> Tokenizer:
     """A tokenizer with the rules of one that has no words yet, and the words of `texts`."""
-    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    # The time that it takes to learn merges grows with the square of a word's length.
+    composed = [re.sub(r"\S{100}(?=\S)", r"\g<0> ", unicodedata.normalize("NFC", t)) for t in texts]
     if empty.gives_characters:
         tokenizer: Tokenizer = word_tokenizer(composed, size)
     elif empty.spelling.word_start:
