@@ -79,17 +79,21 @@ class Files:
         return (self._folder, kind) if kind else None
 
     def _download(self, repository: str, name: str) -> Path:
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import repo_info, snapshot_download, try_to_load_from_cache
         from huggingface_hub.utils import tqdm
 
         class QuietIfQuick(tqdm):
             def __init__(self, *args: Any, **kwargs: Any) -> None:
-                silent = not kwargs.get("desc", "").startswith(
-                    "Downloading"
-                )  # one bar of the three
+                # Of the hub's three bars, only one is shown.
+                silent = not kwargs.get("desc", "").startswith("Downloading")
                 super().__init__(*args, **kwargs | {"delay": 1e9 if silent else 1, "leave": False})
 
         try:
+            if self.preset and not try_to_load_from_cache(
+                repository, "config.json", revision=self._revision
+            ):
+                # Without a network this fails at once, where the download would try for 25 s.
+                repo_info(repository, revision=self._revision)
             folder = snapshot_download(
                 repository,
                 revision=self._revision,
