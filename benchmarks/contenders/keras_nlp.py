@@ -28,7 +28,8 @@ def encoder(work: Any) -> Any:
 
 
 def fine_tune(work: Any) -> tuple[float, float]:
-    """Every batch is padded to the longest pair of all."""
+    """Every batch is padded to the longest pair of all, so it is spared the very longest."""
+    vars(work).update(work.grouped)
     ours = load(work, "regression")
     model, inputs = bertzoo.to_keras_nlp(ours), ours.tokenizer.pad(list(map(tuple, work.pairs)))
     model.preprocessor = ours = None
