@@ -68,6 +68,8 @@ def load(
 
 def tokenizer(source: Any) -> Tokenizer:
     """That of anything that `load` takes, of a vocab.txt, or keras-nlp's. Downloads no weights."""
+    if isinstance(getattr(source, "tokenizer", None), Tokenizer):
+        return source.tokenizer
     if not isinstance(source, str | os.PathLike):
         from bertzoo.checkpoints import keras_nlp
 

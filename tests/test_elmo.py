@@ -185,7 +185,21 @@ def test_a_task_learns_a_mix_of_its_layers_and_leaves_it_as_it_is(published, tmp
     assert array(mix.logits).any()
     assert array(mix.scale) != 1
     assert not elmo.trainable_weights
+    if not as_backbone:
+        assert [each.text for each in again.word_weights("at Apple Inc. ")] == [
+            "at",
+            "Apple",
+            "Inc.",
+        ]
     tiny.assert_same_weights(elmo, presets.load(published).backbone, 0)
+
+
+@pytest.mark.once
+def test_an_untrained_one_is_not_frozen():
+    untrained = presets.load("elmo", hidden_size=4, vocab_size=10)
+    assert not presets.load(untrained, "classification").freeze
+    with pytest.raises(ValueError, match="has no weights"):
+        presets.load("bilstm-attention", embeddings=untrained)
 
 
 @pytest.mark.once

@@ -70,10 +70,14 @@ def test_a_similarity_map_holds_the_cosines(checkpoint):
     assert (rows[1][-1], len(rows[1]), columns) == ("…", 40, ["bird"])
 
 
-def test_curves_come_from_a_history_or_a_command_s_log(tmp_path):
-    logs = {"loss": [4, 3, 2, 1], "val_loss": [5, 6], "tokens_per_second": [1] * 4}
-    [panel] = plot.history(logs).axes
-    assert panel.lines[1].get_xydata().tolist() == [[2, 5], [4, 6]]
+def test_curves_come_from_a_history_or_a_command_s_log(classifier, tmp_path):
+    data = ["a cat", "a dog"], [0, 1]
+    logs = classifier().fit(
+        *data, validation_data=data, initial_epoch=1, epochs=5, validation_freq=3, verbose=0
+    )
+    training, validation = plot.history(logs).axes[0].lines
+    assert training.get_xydata().T.tolist() == [[2, 3, 4, 5], logs.history["loss"]]
+    assert validation.get_xydata().T.tolist() == [[3], logs.history["val_loss"]]
     (tmp_path / "log.csv").write_text("epoch,loss,step\n0,3,10\n1,9,20\n1,2,20\n")
     assert plot.history(tmp_path).axes[0].lines[0].get_xydata().tolist() == [[10, 3], [20, 2]]
     with pytest.raises(ValueError, match="Did you mean loss"):

@@ -83,7 +83,7 @@ def test_it_is_saved_whole(trained, tmp_path, name):
 def test_it_tags():
     words, tags = [["Ann", "left", "Oslo"], ["ann", "Oslo"]] * 4, [["P", "V", "L"], ["V", "L"]] * 4
     model = bilstm("tagging", vocab_size=100)
-    model.fit(words, tags, epochs=25, learning_rate=0.03, verbose=0)
+    model.fit(list(map(np.array, words)), tags, epochs=25, learning_rate=0.03, verbose=0)
     assert model.tag_words(words[:2]) == tags[:2]
 
 
@@ -132,6 +132,33 @@ def test_a_run_resumes(tmp_path):
         broken.fit(X, Y, **settings, callbacks=Stop(), checkpoint_dir=tmp_path, checkpoint_every=1)
     resumed.fit(X, Y, **settings, checkpoint_dir=tmp_path)
     tiny.assert_same_weights(whole, resumed, 0)
+    broken.fit(X, Y, **settings, checkpoint_dir=tmp_path)  # its own default rate would be lower now
+    tiny.assert_same_weights(whole, broken, 0)
+    with pytest.raises(ValueError, match="another tokenizer"):
+        (stranger := bilstm(vocab_size=100)).fit(["a zebra"] * 24, Y, checkpoint_dir=tmp_path)
+    assert stranger.lacks_vocabulary
+
+
+@pytest.mark.once
+def test_two_objectives_share_their_embedder_s_vocabulary():
+    embedder = bilstm("embedding", vocab_size=100)
+    first, second = (bertzoo.Siamese(embedder, "sts") for _ in range(2))
+    first.fit(list(zip(X, X, strict=True)), [1.0] * 24, epochs=1, verbose=0)
+    vocabulary = embedder.tokenizer.vocabulary
+    second.fit([("a zebra", "a zebra")] * 2, [1.0] * 2, epochs=1, verbose=0)
+    assert "cat" in vocabulary
+    assert embedder.tokenizer.vocabulary == vocabulary
+
+
+@pytest.mark.once
+def test_a_run_does_not_resume_with_other_word_vectors(tmp_path):
+    def fit(vectors):
+        (tmp_path / "glove.txt").write_text(vectors)
+        bilstm(embeddings=tmp_path / "glove.txt").fit(X, Y, checkpoint_dir=tmp_path / "run")
+
+    fit("good 1 2\n")
+    with pytest.raises(ValueError, match="another model's weights"):
+        fit("good 1 3\n")
 
 
 @pytest.mark.once
@@ -166,6 +193,13 @@ def test_given_word_vectors_stay_as_they_are(tmp_path):
     ids = again.tokenizer("good bad zebra").token_ids[1:-1]
     assert array(again.backbone.tokens.table)[ids].tolist() == [[1, 2, 3], [-1, -2, -3], [0, 0, 0]]
     assert not again.backbone.tokens.trainable_weights
+
+
+@pytest.mark.once
+def test_a_word_of_a_vector_file_is_found_whole_or_not_at_all(tmp_path):
+    (tmp_path / "a.txt").write_text("cat 1\n##s 2\n北京 3\n", encoding="utf-8")
+    tokens = bilstm(embeddings=tmp_path / "a.txt").tokenizer("cats 北京").tokens
+    assert tokens == ["[CLS]", "[UNK]", "北京", "[SEP]"]
 
 
 @pytest.mark.once

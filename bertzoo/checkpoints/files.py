@@ -27,7 +27,7 @@ class Files:
         self.preset = None
         self._repository, self._revision = None, revision
         self._folder, self._prefix = path, ""
-        if path.is_dir():
+        if path.is_dir() and (source not in catalog.names() or self._holds_a_model()):
             return
         if path.is_file():
             raise ValueError(f"{source} is a file. A model is a folder or a .keras file.")
@@ -77,6 +77,10 @@ class Files:
         config = None if self._repository or self.preset else self.json("config.json")
         kind = config.get("class_name") if isinstance(config, dict) else None
         return (self._folder, kind) if kind else None
+
+    def _holds_a_model(self) -> bool:
+        """A folder with a preset's name may also be the output of a run that has only begun."""
+        return bool(self.get("config.json") or self.matching("*.json") or self.matching("*.txt"))
 
     def _download(self, repository: str, name: str) -> Path:
         from huggingface_hub import repo_info, snapshot_download, try_to_load_from_cache

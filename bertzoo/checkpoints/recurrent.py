@@ -73,6 +73,11 @@ class RecurrentCheckpoint:
             "bertzoo": ours,
         }
 
+    @property
+    def is_trained_elmo(self) -> bool:
+        bias = self.tensors.get("backbone.forward_0.gates.bias")
+        return bias is not None and bool(bias().any())
+
     def tokenizer(self) -> Tokenizer:
         return self.own_tokenizer or self.empty_tokenizer(self.task)
 

@@ -39,7 +39,7 @@ def assemble_recurrent(
     options = {name: value for name, value in options.items() if value is not None}
     shaping = [each.name for each in dataclasses.fields(stored.config)]
     shaping = [name for name in shaping if name not in _NOT_OPTIONS]
-    shaping += [] if is_elmo else ["embeddings", "lowercase"]
+    shaping += [] if is_elmo or task == "translation" else ["embeddings", "lowercase"]
     changes = {name: options.pop(name) for name in shaping if name in options}
     cls = task_class(task, options, shaping)
     # A published ELMo comes without the head that its vocabulary is for.
@@ -49,13 +49,16 @@ def assemble_recurrent(
 
     tensors = _fitting_heads(stored, task, options) if is_trained else {}
     if task == stored.task:
-        options = dict(stored.options) | options
-    elif is_elmo and is_trained and "freeze" in cls.option_names():  # as the paper uses it
-        options = {"freeze": True, "layer_mix": True} | options
+        kept = {name: it for name, it in stored.options.items() if is_trained or name != "freeze"}
+        options = kept | options
+    elif is_trained and stored.is_trained_elmo and "freeze" in cls.option_names():
+        options = {"freeze": True, "layer_mix": True} | options  # as the paper uses it
     embeddings, lowercase = changes.pop("embeddings", None), changes.pop("lowercase", None)
+    if sum(each is not None for each in (embeddings, lowercase, tokenizer)) > 1:
+        raise ValueError(
+            "Pass one of `embeddings`, `tokenizer` and `lowercase`: each sets the words."
+        )
     if embeddings is not None:
-        if tokenizer or lowercase is not None:
-            raise ValueError("`embeddings` brings its own words and letter case.")
         given, tensors, tokenizer = _given_words(embeddings, changes.get("vocab_size"))
         changes |= given
     elif tokenizer and not is_trained:
@@ -66,10 +69,17 @@ def assemble_recurrent(
         changes["pooler"] = cls.uses_pooler(options)
     config = _changed(stored.config, changes)
 
-    if tokenizer is None:
-        tokenizer = stored.tokenizer() if is_trained else stored.empty_tokenizer(task, lowercase)
+    # As with a transformer, fresh weights keep a stored vocabulary, unless it would not fit.
+    fits = lowercase is None and "vocab_size" not in changes
+    keeps_words = is_trained or (
+        fits and stored.own_tokenizer and not getattr(stored.config, "elmo", 0)
+    )
+    tokenizer = tokenizer or (
+        stored.tokenizer() if keeps_words else stored.empty_tokenizer(task, lowercase)
+    )
+    limit = tokenizer.max_length if max_length is None else max_length
     backbone = BACKBONES[config.family](config, dtype=policy, name="backbone")
-    model = cls(backbone, tokenizer.with_max_length(max_length or tokenizer.max_length), **options)
+    model = cls(backbone, tokenizer.with_max_length(limit), **options)
     _fill(model, tensors, origin, whole_encoder=is_trained)
     if is_trained:
         warn_of_new_parts(model.heads, origin)
@@ -123,13 +133,15 @@ def _given_words(embeddings: Any, most: int | None) -> tuple[dict[str, Any], Ten
         return sizes | {"elmo": None}, table, whole_words(words)
     if not isinstance(getattr(embeddings, "config", None), ElmoConfig):
         raise ValueError("`embeddings` must be a text file of word vectors, or an ELMo.")
-    if not (tensors := embeddings.tensors):
+    if not embeddings.is_trained_elmo:
         raise ValueError(
             f"{embeddings.origin} has no weights. Pretrain it, or pass a published one."
         )
+    if most is not None:
+        raise ValueError("An ELMo reads any word, so it takes no `vocab_size`.")
     renamed = {
         name.replace("backbone.", "elmo.", 1): read
-        for name, read in tensors.items()
+        for name, read in embeddings.tensors.items()
         if name.startswith("backbone.")
     }
     sizes = {"elmo": embeddings.config, "vocab_size": embeddings.config.vocab_size}

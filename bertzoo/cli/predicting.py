@@ -56,6 +56,8 @@ def predict(
         raise ValueError(
             f"{model} makes sentence vectors. Use `bertzoo embed` or `bertzoo search`."
         )
+    if num_beams > 1 and tuned.task != "translation":
+        raise ValueError(f"--num-beams is for translation, and {model} is for {tuned.task}.")
     if file:
         reader = FileReader(file, shared.layout_from(context.params, tuned.task), labelled=False)
         records = _stream(tuned, reader, num_beams, with_columns=bool(output))

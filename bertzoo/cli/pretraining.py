@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import bertzoo
-from bertzoo import catalog
+from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder
@@ -73,7 +73,8 @@ def pretrain(
         "lowercase": lowercase,
         "tokenizer": tokenizer,
     }
-    from_scratch |= model in catalog.names() and not catalog.info(model).source
+    preset = None if is_keras_file(model) else Files(model).preset
+    from_scratch |= bool(preset and not preset.source)
     if not from_scratch and (given := _given(sizes | words)):
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} needs --from-scratch.")
     if tokenizer and len(_given(words)) > 1:
@@ -97,8 +98,8 @@ def pretrain(
     learner = bertzoo.presets.load(
         model, "pretraining", dtype=dtype, weights=not from_scratch, **options
     )
-    # A trained model keeps its limit. A new one has seen no position past the rows' length.
-    limit = max_length if from_scratch else max(max_length, learner.max_length)
+    # A model keeps its limit, but a new transformer has seen no position past the rows' length.
+    limit = max_length if from_scratch and family else max(max_length, learner.max_length)
     learner.max_length = max_length
 
     learner.learn_vocabulary(corpus)

@@ -81,6 +81,8 @@ def train(
 ) -> None:
     """Fine-tune a model on a labelled file, and save its best epoch. Run it again to resume."""
     check_writable(output)
+    if validation_targets and not validation:
+        raise ValueError("--validation-targets needs --validation.")
     kind = _kind_of_file(task, objective)
     layout = shared.layout_from(context.params, kind)
     data = LabelledFile.read(file, layout)

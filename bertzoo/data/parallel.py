@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bertzoo.data.lines import read_lines
 from bertzoo.data.table import Row, Table
+from bertzoo.notices import warn
 
 
 def read_parallel(paths: list[Path], encoding: str | None) -> Table:
@@ -14,7 +15,7 @@ def read_parallel(paths: list[Path], encoding: str | None) -> Table:
             raise FileNotFoundError(f"There is no file {path}.")
 
     def rows() -> Iterator[Row]:
-        files = [read_lines(path, encoding) for path in paths]
+        files, count, last = [read_lines(path, encoding) for path in paths], 0, 0
         for number, lines in enumerate(zip_longest(*files), start=1):
             cells = [(line or "").strip() for line in lines]
             if not any(cells):
@@ -22,6 +23,9 @@ def read_parallel(paths: list[Path], encoding: str | None) -> Table:
             if None in lines:
                 short = paths[lines.index(None)].name
                 raise ValueError(f"{short} ends before line {number}, and the other file does not.")
+            count, last = count + 1, number
             yield Row(number, cells)
+        if len(paths) == 1 and last > count:
+            warn(f"Skipped {last - count:,} blank lines of {paths[0].name}. They have no result.")
 
     return Table(paths[0], ["text", "target"][: len(paths)], rows(), task="translation")

@@ -256,7 +256,10 @@ def _open(path: Path, layout: Layout, labelled: bool, asked_for: list[str]) -> T
         and not has_tabs(path, layout.encoding)
     ):
         if labelled:
-            raise ValueError(f"{path.name} has one language. Name the other's file with --targets.")
+            raise ValueError(
+                f"{path.name} has one language. Name the other's file with --targets, or for a "
+                "validation file with --validation-targets."
+            )
         return read_parallel([path], layout.encoding)
     task = layout.task if labelled else None
     settings = layout.sheet, layout.encoding, layout.separator, layout.header

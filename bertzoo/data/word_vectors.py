@@ -19,6 +19,8 @@ def read_word_vectors(
     """The first `most` words, which are the commonest, and a row for each."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
+    if format_suffix(path) in (".hdf5", ".h5"):
+        raise ValueError(f"For an ELMo, pass the folder that holds {path.name} and its options.")
     if format_suffix(path) in (".bin", ".zip", ".kv", ".model"):
         raise ValueError(f"{path.name} is not text. Use the vectors' .txt or .vec file.")
     # Words may hold any space but the ASCII ones.

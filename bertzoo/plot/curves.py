@@ -28,14 +28,16 @@ def history(run: Any, metrics: str | Sequence[str] | None = None) -> Figure:
     for name in names or ["loss"]:
         if name not in known:
             raise ValueError(f"The run logged no {name!r}. {did_you_mean(name, known)}")
-    count = max(map(len, logs.values()))
+    epochs = getattr(run, "epoch", range(max(map(len, logs.values()))))
+    places = dict(zip(epochs, logs.get("step", [each + 1 for each in epochs]), strict=True))
     figure, axes = panels(len(names), 3, (3.4, 2.6))
     for panel, name in zip(axes, names, strict=True):
         for key, kind, color in ((name, "training", "C0"), (f"val_{name}", "validation", "C1")):
             if values := list(logs.get(key, [])):
-                gap = count // len(values)  # under `validation_freq`
-                places = logs.get("step", range(1, count + 1))[gap - 1 :: gap][: len(values)]
-                panel.plot(places, values, ".-", color=color, label=kind)
+                own = epochs if key == name else getattr(run, "validated", epochs)
+                if len(own) != len(values):
+                    raise ValueError(f"Only some epochs have {key}. Pass what `fit` returned.")
+                panel.plot([places[each] for each in own], values, ".-", color=color, label=kind)
         panel.set(title=name, xlabel="step" if "step" in logs else "epoch")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         panel.legend(fontsize=8)

@@ -42,6 +42,7 @@ def attention(model: Any, text: Any, layers: Any = -1, heads: Any = None) -> Fig
 
 def alignment(model: Any, text: str, **decoding: Any) -> Figure:
     """Which source tokens each token of the translation attended to. See `translate`."""
+    _check_task(model, "translation")
     if not isinstance(text, str):
         raise TypeError("A picture of an alignment is of one text.")
     found = model.translate(text, alignments=True, **decoding)
@@ -69,6 +70,7 @@ def confusion(truth: Any, predicted: Any, labels: Sequence[Any] | None = None) -
 
 def similarity(model: Any, texts: Any, others: Any = None) -> Figure:
     """An embedder's cosine of each text with each, or with each of `others`."""
+    _check_task(model, "embedding")
     rows = _checked(as_strings(texts, "texts")[0], "texts")
     columns = rows if others is None else _checked(as_strings(others, "others")[0], "texts")
     return _one_map(model.similarity(rows, columns), rows, columns, "", "", "{:.2f}", vmax=1)
@@ -122,6 +124,11 @@ def _chosen(given: Any, count: int, name: str) -> list[int]:
     if not chosen or not all(at in range(-count, count) for at in chosen):
         raise ValueError(f"`{name}` must be from 0 to {count - 1}, not {given!r}.")
     return [at % count for at in chosen]
+
+
+def _check_task(model: Any, task: str) -> None:
+    if getattr(model, "task", None) != task:
+        raise TypeError(f'This picture needs a model that was loaded with task="{task}".')
 
 
 def _checked(labels: Sequence[Any], kind: str) -> list[Any]:

@@ -45,20 +45,12 @@ class SelfSupervised(Trainable):
 
     def documents(self, x: Any, most_batches: int | None = None) -> Documents:
         """A corpus, strings or padded arrays, as tokens on disk. A corpus's are cached."""
-        if isinstance(x, Corpus):
+        if isinstance(x := self._text(x, most_batches), Corpus):
             return cached_documents(x, self.tokenizer)
-        if isinstance(x, str):
-            raise TypeError("x is one string. Pass a list of documents, or bertzoo.Corpus(path).")
-        rows = read_rows(x, most_batches=most_batches)
-        if rows.y:
-            raise ValueError(f"The {self.task} task makes its own targets. Yield only the text.")
-        if not isinstance(rows.x, dict):
-            strings = as_strings(rows.x, "x")[0]
-            if strings and all(map(os.path.isfile, strings[:3])):
-                raise TypeError("x holds the names of files. Pass bertzoo.Corpus(x).")
-            texts = ([text] for text in strings)
+        if not isinstance(x, dict):
+            texts = ([text] for text in x)
             return temporary_documents(tokenize(texts, self.tokenizer), self.tokenizer)
-        sequences = self._sequences(rows.x)
+        sequences = self._sequences(x)
         is_text = ~np.isin(sequences.token_ids, self.tokenizer.framing_ids)
         token_ids, lengths = (
             sequences.token_ids[is_text],
@@ -74,14 +66,28 @@ class SelfSupervised(Trainable):
         batching = Batching(batch_size or self.default_batch_size, accumulate)
         return self._batches(self.documents(x), batching).per_epoch // accumulate
 
+    def _text(self, x: Any, most_batches: int | None) -> Any:
+        """A corpus, a list of documents, or a dict of padded arrays."""
+        if isinstance(x, Corpus):
+            return x
+        if isinstance(x, str):
+            raise TypeError("x is one string. Pass a list of documents, or bertzoo.Corpus(path).")
+        rows = read_rows(x, most_batches=most_batches)
+        if rows.y:
+            raise ValueError(f"The {self.task} task makes its own targets. Yield only the text.")
+        if isinstance(rows.x, dict):
+            return rows.x
+        strings = as_strings(rows.x, "x")[0]
+        if strings and all(map(os.path.isfile, strings[:3])):
+            raise TypeError("x holds the names of files. Pass bertzoo.Corpus(x).")
+        return strings
+
     def _split(
         self, data: Data, validation: Data, share: float, class_weight: Any
     ) -> tuple[Documents, TestText | None, int]:
-        if self.lacks_vocabulary and not isinstance(data.x, str):
-            is_corpus = isinstance(data.x, Corpus)
-            texts = data.x if is_corpus else as_strings(read_rows(data.x).x, "x")[0]
-            self.learn_vocabulary(texts)
-            data = data._replace(x=texts)  # an iterator can be read only once
+        data = data._replace(x=self._text(data.x, data.steps))  # an iterator can be read only once
+        if not isinstance(data.x, dict):
+            self.learn_vocabulary(data.x)
         documents = self._checked_documents(data, "The corpus")
         batch_size = self.default_batch_size if data.batch_size is None else data.batch_size
         if validation.x is not None:

@@ -17,6 +17,7 @@ from bertzoo.tasks.supervised import Supervised, for_each_text, softmax
 from bertzoo.text.groups import as_groups, number_texts
 from bertzoo.text.inputs import as_numbers
 from bertzoo.text.sequences import Sequences
+from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
 from bertzoo.training.batches import Batching
 from bertzoo.training.examples import ExampleBatches, Examples
@@ -77,6 +78,18 @@ class Siamese(Supervised):
                 self._labels = Labels(labels)
                 self._before_training(None)
         self.build()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The embedder's, also after that has learned a vocabulary or changed its limit."""
+        return self.embedder.tokenizer if hasattr(self, "embedder") else self._first_tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer) -> None:
+        if hasattr(self, "embedder"):
+            self.embedder.tokenizer = tokenizer
+        else:  # Keras takes no layer before a model's constructor has run
+            self._first_tokenizer = tokenizer
 
     @property
     def labels(self) -> list[Label] | None:

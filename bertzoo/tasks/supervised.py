@@ -1,6 +1,6 @@
 """Tasks that learn from labelled examples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import keras
@@ -13,6 +13,7 @@ from bertzoo.layers import LayerMix
 from bertzoo.layers.pooling import pool
 from bertzoo.notices import bars_shown
 from bertzoo.tasks.trainable import Data, Trainable
+from bertzoo.text.inputs import strings_in
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import objectives
@@ -72,9 +73,12 @@ class Supervised(Trainable):
         """Raise what `fit` would raise about these examples, without training."""
         rows = self._labelled(read_rows(x, y))
         self._meet(rows)
-        with self._vocabulary_on_trial(keep=False):
-            self.learn_vocabulary(self._texts_of(rows))
+        tokenizer = self.tokenizer
+        try:
+            self._meet_words(rows)
             self._examples(rows)
+        finally:
+            self.tokenizer = tokenizer  # a vocabulary is to come from the data of `fit`
 
     # What a task defines
 
@@ -100,9 +104,9 @@ class Supervised(Trainable):
     def _meet(self, rows: Rows) -> None:
         """See the rows of a `fit` before they are encoded."""
 
-    def _texts_of(self, rows: Rows) -> Iterator[str]:
-        """What to learn a vocabulary from. Only a model that needs one reads it."""
-        yield from (each for each in keras.tree.flatten(rows.x) if isinstance(each, str))
+    def _meet_words(self, rows: Rows) -> None:
+        if not isinstance(rows.x, dict):
+            self.learn_vocabulary(strings_in(rows.x))
 
     # What `Trainable` asks for
 
@@ -115,8 +119,7 @@ class Supervised(Trainable):
         is_x_alone = isinstance(validation.x, list) and not self.takes_targets
         given = (validation.x,) if is_x_alone else validation.x
         rows, held_out = hold_out(rows, share, given, validation.steps)
-        if not isinstance(rows.x, dict):
-            self.learn_vocabulary(self._texts_of(rows))
+        self._meet_words(rows)
         examples = self._examples(rows, class_weight)
         if held_out is None:
             return examples, None, batch_size

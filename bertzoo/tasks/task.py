@@ -1,7 +1,7 @@
 """What every task has: a backbone, a tokenizer, a view inside, and a way to be saved."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,12 +12,14 @@ from keras import ops
 from bertzoo.backbones import BackboneModel
 from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor
+from bertzoo.data.corpus import Corpus
 from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.runner import Runner
 from bertzoo.text.characters import tokenizer_from
-from bertzoo.text.inputs import as_texts, like_input
+from bertzoo.text.inputs import as_list, as_strings, as_texts, like_input
 from bertzoo.text.sequences import PADDED_KEYS, Sequences
 from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.text.vocabularies import train_like
 
 
 class Task(AtomicallySaved):
@@ -95,6 +97,18 @@ class Task(AtomicallySaved):
         if length > positions:
             raise ValueError(f"max_length is {length}, but this model has {positions} positions.")
         self.tokenizer = tokenizer
+
+    @property
+    def lacks_vocabulary(self) -> bool:
+        """Whether `fit` will begin by learning one, as a model without published weights does."""
+        return self.backbone.learns_words and not self.tokenizer.knows_words
+
+    def learn_vocabulary(self, texts: Corpus | Iterable[str]) -> None:
+        """Learn one from these texts if the model lacks it. `fit` does so by itself."""
+        if self.lacks_vocabulary:
+            sample = texts.sample() if isinstance(texts, Corpus) else as_list(texts, "texts")
+            size = self.backbone.config.vocab_size
+            self.tokenizer = train_like(self.tokenizer, as_strings(sample, "texts")[0], size)
 
     def features(self, text: Any, layers: Sequence[int] = (-1,)) -> Any:
         """Each token's hidden vectors, as (layer, token, hidden). Layer 0 is the embeddings."""

@@ -11,19 +11,17 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import backend, hardware
-from bertzoo.data.corpus import Corpus
 from bertzoo.notices import bars_shown, progress_bar, warn
 from bertzoo.storage import AnyPath
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
-from bertzoo.text.vocabularies import train_like
 from bertzoo.training.batches import Batches, Batching
 from bertzoo.training.callbacks import Progress, Reminder, Speedometer, adopt
 from bertzoo.training.loop import run_keras_fit
 from bertzoo.training.recipe import Recipe, default_learning_rate, seed_dropout
 from bertzoo.training.resuming import describe_run, resume
 from bertzoo.training.run_length import RunLength
-from bertzoo.training.run_state import CheckpointFolder
+from bertzoo.training.run_state import CheckpointFolder, RunState
 from bertzoo.training.supervisor import Supervisor
 
 
@@ -61,31 +59,6 @@ class Trainable(Compilable):
 
     def _before_training(self, training_set: Any) -> None:
         """Called once a `fit` has passed the checks of its data."""
-
-    # A model without published weights takes its words from its training text
-
-    @property
-    def lacks_vocabulary(self) -> bool:
-        """Whether `fit` will begin by learning one."""
-        return self.backbone.learns_words and not self.tokenizer.knows_words
-
-    def learn_vocabulary(self, texts: Corpus | Iterable[str]) -> None:
-        """Learn one from these texts if the model lacks it. `fit` does so by itself."""
-        if self.lacks_vocabulary:
-            sample = texts.sample() if isinstance(texts, Corpus) else texts
-            learned = train_like(self.tokenizer, sample, self.backbone.config.vocab_size)
-            self.tokenizer = self.product().tokenizer = learned
-
-    @contextlib.contextmanager
-    def _vocabulary_on_trial(self, keep: bool) -> Iterator[None]:
-        """One that was learned from refused data must not stay."""
-        tokenizers, stays = (self.tokenizer, self.product().tokenizer), False
-        try:
-            yield
-            stays = keep
-        finally:
-            if not stays:
-                self.tokenizer, self.product().tokenizer = tokenizers
 
     # Keras's methods
 
@@ -126,7 +99,10 @@ class Trainable(Compilable):
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
         self.backbone.check_trainable(recompute)
+        folder = _checkpoint_folder(checkpoint_dir, checkpoint_every)
+        stored, replicas = folder.latest() if folder else None, backend().replicas()
         recipe = self._recipe(
+            stored,
             learning_rate=learning_rate,
             warmup=warmup,
             weight_decay=weight_decay,
@@ -136,8 +112,6 @@ class Trainable(Compilable):
         length = RunLength(epochs, steps, steps_per_epoch, initial_epoch, accumulate or 1)
         if class_weight is not None and "labels" not in self.option_names():
             raise ValueError(f"The {self.task} task has no classes to weigh. Use sample_weight.")
-        folder = _checkpoint_folder(checkpoint_dir, checkpoint_every)
-        stored, replicas = folder.latest() if folder else None, backend().replicas()
         callbacks = adopt(callbacks, has_schedule=recipe is not None, resuming=bool(stored))
         if seed is None:
             seed = stored.seed if stored else random.getrandbits(31)
@@ -145,21 +119,23 @@ class Trainable(Compilable):
 
         data = Data(x, y, sample_weight, length.most_batches, batch_size)
         held_out = Data(validation_data, None, None, validation_steps, validation_batch_size)
-        with self._vocabulary_on_trial(keep=True), bars_shown(verbose):
+        with contextlib.ExitStack() as stack, contextlib.ExitStack() as if_refused:
+            stack.enter_context(bars_shown(verbose := 0 if replicas.process else verbose))
+            if_refused.callback(setattr, self, "tokenizer", self.tokenizer)  # it may learn another
             training_set, validation_set, batch_size = self._split(
                 data, held_out, validation_split, class_weight
             )
-        batching = Batching(batch_size, length.accumulate, shuffle, seed, replicas.count)
-        batches = self._batches(training_set, batching)
-        per_epoch, first, last = length.in_batches(batches.per_epoch)
-        batches.plan(last - first)
-        verbose = 0 if replicas.process else verbose
-        frozen = "" if self.backbone.trainable else ", backbone frozen"
-        setup = f"{hardware.describe()}, {self.dtype_policy.name}{frozen}"
-        if verbose:
-            print(f"Training on {batches.description}: {setup}", file=sys.stderr)
+            batching = Batching(batch_size, length.accumulate, shuffle, seed, replicas.count)
+            batches = self._batches(training_set, batching)
+            per_epoch, first, last = length.in_batches(batches.per_epoch)
+            batches.plan(last - first)
+            frozen = "" if self.backbone.trainable else ", backbone frozen"
+            setup = f"{hardware.describe()}, {self.dtype_policy.name}{frozen}"
+            if verbose:
+                print(f"Training on {batches.description}: {setup}", file=sys.stderr)
 
-        with folder.claimed() if folder and not replicas.process else contextlib.nullcontext():
+            if folder and not replicas.process:
+                stack.enter_context(folder.claimed())
             self._before_training(training_set)
             self._compile_for_fit(recipe, first, last, recompute)
             seed_dropout(self, seed)
@@ -170,20 +146,22 @@ class Trainable(Compilable):
                     done = f"{state.step:,} of {last:,} batches are done"
                     print(f"Resuming the run in {folder.path}: {done}.", file=sys.stderr)
                 callbacks.append(Reminder(callbacks, state))
+            if_refused.pop_all()
+
             if verbose:
                 callbacks.append(Progress(state, steps, length.accumulate))
             supervisor = Supervisor(state, last, folder, checkpoint_every)
-            with supervisor.catching_signals(), bars_shown(verbose):
-                return run_keras_fit(
-                    self,
-                    batches,
-                    state,
-                    per_epoch,
-                    last,
-                    supervisor.around([Speedometer(batches.tokens_per_batch), *callbacks]),
-                    validation_data=None if validation_set is None else _Carrier(validation_set),
-                    validation_freq=validation_freq,
-                )
+            stack.enter_context(supervisor.catching_signals())
+            return run_keras_fit(
+                self,
+                batches,
+                state,
+                per_epoch,
+                last,
+                supervisor.around([Speedometer(batches.tokens_per_batch), *callbacks]),
+                validation_data=None if validation_set is None else _Carrier(validation_set),
+                validation_freq=validation_freq,
+            )
 
     def evaluate(
         self,
@@ -242,10 +220,12 @@ class Trainable(Compilable):
 
         return self._compiled_logs(parts())
 
-    def _recipe(self, **settings: Any) -> Recipe | None:
+    def _recipe(self, stored: RunState | None, **settings: Any) -> Recipe | None:
         given = {name: value for name, value in settings.items() if value is not None}
         if not self._compiled.has_optimizer:
-            rate = default_learning_rate(self.backbone, given.get("optimizer"))
+            # The default is lower for trained weights, which those of a stopped run have become.
+            rate = stored and stored.recipe.get("learning_rate")
+            rate = rate or default_learning_rate(self.backbone, given.get("optimizer"))
             return Recipe(**{"learning_rate": rate, **given})
         if given:
             raise ValueError(

@@ -100,7 +100,7 @@ class Translation(Supervised):
         """The translation or, with `alignments`, an `Alignment`.
 
         Args:
-            max_new_tokens: By default, three times the source's and ten more.
+            max_new_tokens: By default, three times the source's and ten more, up to `max_length`.
             decoding: As in `generate`: greedy, unless `num_beams` or `temperature` is set.
         """
         self._require_trained("decoder")
@@ -210,8 +210,8 @@ class Translation(Supervised):
 
     # Training
 
-    def _texts_of(self, rows: Rows) -> Iterator[str]:
-        yield from as_strings(rows.x, "source")[0] + as_strings(rows.y, "target")[0]
+    def _meet_words(self, rows: Rows) -> None:
+        self.learn_vocabulary(as_strings(rows.x, "source")[0] + as_strings(rows.y, "target")[0])
 
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         """A source and its target are packed as one, in two arrays, so they share their place."""

@@ -70,12 +70,15 @@ class TwoWayLanguageModel(SelfSupervised):
 
     def documents(self, x: Any, most_batches: int | None = None) -> Documents:
         self.tokenizer.check_knows_words()  # or every target would be <UNK>
-        if isinstance(x, dict):
-            raise TypeError("ELMo pretrains on text. Pass a Corpus or a list of documents.")
         return super().documents(x, most_batches)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Use features for word vectors, or call the model on tensors for logits.")
+
+    def _text(self, x: Any, most_batches: int | None) -> Any:
+        if isinstance(x := super()._text(x, most_batches), dict):
+            raise TypeError("ELMo pretrains on text. Pass a Corpus or a list of documents.")
+        return x
 
     def _default_metrics(self) -> list[keras.Metric]:
         return []

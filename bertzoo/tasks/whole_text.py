@@ -52,16 +52,15 @@ class WholeText(Supervised):
         self._require_trained("classifier")
         texts, single = as_strings(text, "text")
         results = []
-        encodings = self.tokenizer(texts)
-        read = [
-            whole[: max(end for _, end in each.offsets)]
-            for whole, each in zip(texts, encodings, strict=True)
-        ]
-        columns = texts, self.tokenizer.words(read), encodings, self.attention(read)
-        for whole, words, tokens, maps in zip(*columns, strict=True):
-            starts = [start for start, _ in tokens.offsets[1:-1]]
-            word_of = np.searchsorted([start for start, _ in words], starts, "right") - 1
-            shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words)).tolist()
+        columns = texts, self.tokenizer(texts), self.attention(texts)
+        for whole, tokens, maps in zip(*columns, strict=True):
+            ends = [end for _, end in tokens.offsets[1:-1]]
+            read = max(ends, default=0)
+            words = [
+                each for each in self.tokenizer.words([whole[: read + 1]])[0] if each[0] < read
+            ]
+            word_of = np.searchsorted([start for start, _ in words[1:]], ends)
+            shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words))[: len(words)].tolist()
             weights = (
                 WordWeight(whole[start:end], start, end, share)
                 for (start, end), share in zip(words, shares, strict=True)

@@ -61,7 +61,9 @@ class CharacterTokenizer(Tokenizer):
 
     def _written(self, sequences: Sequences) -> list[str]:
         names = {mark: name for name, mark in _MARKS.items()}
-        spellings = np.asarray(sequences.characters).reshape(-1, WORD_LENGTH)
+        spellings: Iterable[np.ndarray] = (
+            [] if sequences.characters is None else sequences.characters
+        )
         words = (row.tobytes()[1:].partition(_CLOSES_WORD)[0] for row in spellings)
         return [names.get(word) or word.decode(errors="ignore") for word in words]
 

@@ -1,6 +1,6 @@
 """What counts as one example, and what as many."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -98,6 +98,15 @@ def as_strings(values: Any, name: str) -> tuple[list[Any], bool]:
     if not all(isinstance(text, str) for text in texts):
         raise TypeError(f"The {name} must be a string or a list of strings, not a tuple.")
     return texts, single
+
+
+def strings_in(values: Any) -> Iterator[str]:
+    """Every string, however deep in lists, tuples and arrays."""
+    if isinstance(values, str):
+        yield values
+    elif isinstance(values, Sized) and isinstance(values, Iterable):  # an iterator would be used up
+        for each in values:
+            yield from strings_in(each)
 
 
 def one_or_many_lists(values: Any, name: str) -> tuple[list[Any], bool]:

@@ -108,9 +108,14 @@ def train_like(empty: Tokenizer, texts: Iterable[str], size: int) -> Tokenizer:
 
 def whole_words(words: Sequence[str]) -> Tokenizer:
     """The special tokens, then these. Any other word is [UNK]. It lower-cases if they all are."""
-    lowercase = all(word == word.lower() for word in words)
-    vocabulary = [*SPECIAL_TOKENS.values(), *words]
-    engine = word_piece(vocabulary, SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
+    engine = word_piece(SPECIAL_TOKENS.values(), SPECIAL_TOKENS, lowercase=False)
+    ids = {word: index for index, word in enumerate([*SPECIAL_TOKENS.values(), *words])}
+    engine.model = tokenizers.models.WordLevel(ids, unk_token=SPECIAL_TOKENS["unk_token"])
+    engine.normalizer = tokenizers.normalizers.BertNormalizer(
+        handle_chinese_chars=False,
+        strip_accents=_STRIP_ACCENTS,
+        lowercase=all(word == word.lower() for word in words),
+    )
     return Tokenizer(engine.to_str(), SPECIAL_TOKENS, 512)
 
 

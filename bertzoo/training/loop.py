@@ -84,8 +84,13 @@ class _WholeRun(keras.callbacks.CallbackList):
 class _History(keras.callbacks.History):
     def restore(self, state: RunState) -> None:
         self.epoch: list[int] = []
+        self.validated: list[int] = []  # the epochs that the val_ figures are from
         for epoch, logs in state.history:
             self.on_epoch_end(epoch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self.validated += [epoch] * ("val_loss" in logs)
 
     def on_train_begin(self, logs: Any = None) -> None:
         """Keras's would forget the restored epochs."""

@@ -78,8 +78,9 @@ def weights_digest(model: keras.Model) -> str:
     """From biases and norms, which tell trained models apart and are alike in fresh ones."""
     digest = hashlib.sha256()
     for weight in model.backbone.weights:
-        if weight.ndim == 1:
-            digest.update(keras.ops.convert_to_numpy(weight.value).tobytes())
+        if weight.ndim == 1 or not weight.trainable:  # word vectors have no bias to tell them by
+            part = weight.value if weight.ndim == 1 else weight.value[:100]
+            digest.update(keras.ops.convert_to_numpy(part).tobytes())
     return digest.hexdigest()
 
 
