@@ -72,11 +72,12 @@ def wheel_works(tools):
 
 
 def tests_pass(tools, backend):
-    # The tests marked `once` run on JAX only. One thread each, because two backends run at a time.
-    chosen = [] if backend == "jax" else ["-m", "not once"]
+    # The tests marked `once` run on PyTorch, which has nothing to compile. One thread each, because
+    # two backends run at a time.
+    chosen = [] if backend == "torch" else ["-m", "not once"]
     command = (tools / "python", "-m", "pytest", "-q", *chosen, *sys.argv[1:])
     status = run(*command, KERAS_BACKEND=backend, OMP_NUM_THREADS="1").returncode
-    return status == 0 or (status == NO_TESTS_MATCHED and backend != "jax")
+    return status == 0 or (status == NO_TESTS_MATCHED and backend != "torch")
 
 
 def main():

@@ -48,7 +48,7 @@ FILES |= {
 }
 BERTS = (
     *("bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased"),
-    *("bert-mini-uncased", "bert-tiny-uncased"),
+    *("bert-mini-uncased", "bert-tiny-uncased", "xlm-roberta-base"),
 )
 
 

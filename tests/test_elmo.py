@@ -136,8 +136,9 @@ def test_pretraining_lowers_both_perplexities_on_unseen_text(pretrained):
         assert 8 < after[name] < 0.6 * pretrained.before[name]
 
 
-def test_neither_direction_sees_the_word_that_it_predicts(pretrained):
-    logits = pretrained(pretrained.tokenizer.pad(["the cat sat on a mat", "the cat ran on a mat"]))
+def test_neither_direction_sees_the_word_that_it_predicts(published):
+    model = presets.load(published, "pretraining", vocab_size=20)
+    logits = model(model.tokenizer.pad(["the cat sat on a mat", "the cat ran on a mat"]))
     changed = 3  # after <S>
     for way, blind in (("forward", range(changed)), ("backward", range(changed + 1, 8))):
         a, b = array(logits[f"{way}_logits"])

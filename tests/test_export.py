@@ -1,6 +1,7 @@
 """Exported models, in other runtimes and at other sizes."""
 
 import json
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -62,6 +63,14 @@ def test_onnx_runtime_gives_the_same_outputs(checkpoint, gpt, architecture, opti
         assert set(ours) == set(theirs)
         for name in ours:
             assert_close(ours[name], theirs[name])
+
+
+@ONCE
+def test_a_bilstm_runs_in_onnx_runtime(tmp_path):
+    model = presets.load(Path(__file__).parent / "stored/format-1/bilstm")
+    bertzoo.export_onnx(model, tmp_path)
+    for batch in batches(model):
+        assert_close(model(batch), run_onnx(tmp_path, batch)["logits"])
 
 
 @ONCE

@@ -136,11 +136,9 @@ class Backend:
         noise = _scramble(ops.bitwise_xor(index * np.uint32(0x9E3779B9), key))
         return ops.where(noise >= np.uint32(rate * 2**32), x / (1 - rate), ops.zeros_like(x))
 
-    def scan(
-        self, step: Step, state: TensorTuple, inputs: TensorTuple, reverse: bool
-    ) -> TensorTuple:
+    def scan(self, step: Step, state: TensorTuple, inputs: TensorTuple) -> TensorTuple:
         """Every state of `state = step(state, inputs)`, going along the inputs' first axis."""
-        return ops.scan(lambda *both: (step(*both),) * 2, state, inputs, reverse=reverse)[1]
+        return ops.scan(lambda *both: (step(*both),) * 2, state, inputs)[1]
 
     def seed(self, seed: int) -> None:
         """Seed the randomness that lives outside Keras's seed generators."""

@@ -29,10 +29,10 @@ class Backend(plain.Backend):
         return tf.gather(_with_dense_gradient(x), positions, batch_dims=1)
 
     def scan(
-        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple, reverse: bool
+        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple
     ) -> plain.TensorTuple:
         # Keras's does not state its number of steps, without which XLA has no gradient for it.
-        return tf.scan(step, inputs, state, reverse=reverse)
+        return tf.scan(step, inputs, state)
 
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
         compiled, traced = tf.function(function, jit_compile=True, autograph=False), None

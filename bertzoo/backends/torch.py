@@ -92,13 +92,13 @@ class Backend(plain.Backend):
         return (x * keep).mul_(1 / (1 - rate))
 
     def scan(
-        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple, reverse: bool
+        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple
     ) -> plain.TensorTuple:
         # Keras's takes each step's input by index, whose gradient is as large as all of them.
-        states, order = [], slice(None, None, -1 if reverse else 1)
-        for now in list(zip(*(each.unbind() for each in inputs), strict=True))[order]:
+        states = []
+        for now in zip(*(each.unbind() for each in inputs), strict=True):
             states.append(state := step(state, now))
-        return tuple(map(torch.stack, zip(*states[order], strict=True)))
+        return tuple(map(torch.stack, zip(*states, strict=True)))
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)

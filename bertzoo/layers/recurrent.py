@@ -32,8 +32,12 @@ def unroll(
     step: Step, state: TensorTuple, inputs: TensorTuple, reverse: bool = False
 ) -> TensorTuple:
     """The state after each position, where `step` takes one position of `inputs`, (B, L, ...)."""
-    by_time = tuple(ops.swapaxes(each, 0, 1) for each in inputs)
-    return tuple(ops.swapaxes(each, 0, 1) for each in backend().scan(step, state, by_time, reverse))
+
+    def turned(x: Tensor) -> Tensor:  # the ONNX exporter has no loop that runs backward
+        return ops.flip(x, axis=1) if reverse else x
+
+    states = backend().scan(step, state, tuple(ops.swapaxes(turned(x), 0, 1) for x in inputs))
+    return tuple(turned(ops.swapaxes(each, 0, 1)) for each in states)
 
 
 def _zeros(x: Tensor, width: int) -> Tensor:
