@@ -8,7 +8,8 @@ from bertzoo.data.corpus import Corpus
 from bertzoo.data.reading import read
 
 if TYPE_CHECKING:
-    from bertzoo import backbones, layers, plot, presets, tasks
+    from bertzoo import backbones, layers, presets, tasks
+    from bertzoo import plot as plot
     from bertzoo.checkpoints.keras_nlp import to_keras_nlp
     from bertzoo.checkpoints.onnx import export_onnx
     from bertzoo.tasks import Siamese
@@ -22,7 +23,6 @@ __all__ = [
     "distribute",
     "export_onnx",
     "layers",
-    "plot",
     "presets",
     "read",
     "tasks",
@@ -42,7 +42,7 @@ def __getattr__(name: str) -> Any:
     # Importing a framework takes seconds, so it waits until a model is wanted.
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
-    if name in __all__:
+    if name in (*__all__, "plot"):  # that needs an extra, so `import *` leaves it out
         return importlib.import_module(f"bertzoo.{name}")
     raise AttributeError(f"module 'bertzoo' has no attribute {name!r}")
 

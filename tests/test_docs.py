@@ -64,7 +64,11 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_public_name_has_a_docstring():
-    modules = [bertzoo, *(getattr(bertzoo, name) for name in bertzoo.__all__ if name.islower())]
+    modules = [
+        bertzoo,
+        bertzoo.plot,
+        *(getattr(bertzoo, name) for name in bertzoo.__all__ if name.islower()),
+    ]
     public = [
         getattr(module, name)
         for module in filter(inspect.ismodule, modules)
