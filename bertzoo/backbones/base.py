@@ -26,6 +26,7 @@ class BackboneModel(AtomicallySaved):
     config_class: ClassVar[type]
     learns_words = False  # whether the first `fit` gives it a vocabulary, if it has none
     reads_characters = False  # whether its inputs include `character_ids`
+    column_cost = 0  # what each step along the rows costs, however few they are, in tokens
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -20,6 +20,7 @@ class BiLstm(BackboneModel):
     """Word vectors or an ELMo that it is given stay as they are: the feature-based approach."""
 
     config_class = BiLstmConfig
+    column_cost = 16
 
     def __init__(self, config: BiLstmConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)

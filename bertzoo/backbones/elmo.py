@@ -23,6 +23,7 @@ class Elmo(BackboneModel):
 
     config_class = ElmoConfig
     reads_characters = True
+    column_cost = 16
 
     def __init__(self, config: ElmoConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)

@@ -127,7 +127,8 @@ class Supervised(Trainable):
         return examples, self._examples(self._labelled(held_out)), batch_size
 
     def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
-        return ExampleBatches(training_set, batching, bool(self.lm_weight) and not self.freeze)
+        next_tokens = bool(self.lm_weight) and not self.freeze
+        return ExampleBatches(training_set, batching, next_tokens, self.backbone.column_cost)
 
     def _test_set(self, data: Data) -> Examples:
         rows = read_rows(data.x, data.y, data.sample_weight, data.steps)

@@ -64,16 +64,23 @@ def _cut_into_batches(
     return batches
 
 
-def plan_training(steps: Sequence[Lengths], epochs: float, compile_cost: float) -> list[Shape]:
+def plan_training(
+    steps: Sequence[Lengths], epochs: float, compile_cost: float, column_cost: float = 0
+) -> list[Shape]:
     """Up to three shapes, cheapest first, such that each step's lengths fit one of them.
 
-    Another shape is added only if it saves more than `compile_cost` tokens over the run.
+    Another shape is added only if it saves more than `compile_cost` tokens over the run. Each
+    column of a shape costs `column_cost` tokens more.
     """
+
+    def cost(shape: Shape) -> float:
+        return shape.cost + column_cost * shape.width
+
     sample, shares = _sample(steps)
     widths = _candidate_widths(sample)
     rows = np.array([[_rows_needed(step, width) for step in sample] for width in widths])
     costs = {
-        shape: np.where(needed <= shape.rows, shape.cost, np.inf)
+        shape: np.where(needed <= shape.rows, cost(shape), np.inf)
         for width, needed in zip(widths, rows, strict=True)
         for shape in (Shape(int(count), width) for count in np.unique(needed[needed < np.inf]))
     }
@@ -89,7 +96,7 @@ def plan_training(steps: Sequence[Lengths], epochs: float, compile_cost: float) 
     for step in set(steps):  # the sample may have missed a step that packs badly
         if all(_rows_needed(step, shape.width) > shape.rows for shape in shapes):
             shapes[0] = Shape(int(_rows_needed(step, shapes[0].width)), shapes[0].width)
-    return sorted(shapes, key=lambda shape: shape.cost)
+    return sorted(shapes, key=cost)
 
 
 def shape_for(shares: Sequence[Lengths], shapes: Sequence[Shape]) -> Shape:

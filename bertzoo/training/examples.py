@@ -52,8 +52,15 @@ class Examples:
 class ExampleBatches(Batches):
     """If `next_tokens`, the inputs also weigh each token's guess of the one after it."""
 
-    def __init__(self, examples: Examples, batching: Batching, next_tokens: bool = False) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        batching: Batching,
+        next_tokens: bool = False,
+        column_cost: int = 0,
+    ) -> None:
         self.examples, self.batching, self.next_tokens = examples, batching, next_tokens
+        self.column_cost = column_cost
         self.per_epoch = batching.batches_for(len(examples))
         self.members = functools.lru_cache(maxsize=2)(self._deal_epoch)
         self.slots = math.ceil(max(map(len, self.members(0))) / batching.replicas)
@@ -71,7 +78,8 @@ class ExampleBatches(Batches):
             for members in self.members(epoch)
             for lengths in self._lengths_by_replica(members)
         ]
-        self.shapes = plan_training(shares, epochs / looked_at, hardware.tokens_per_compilation())
+        costs = hardware.tokens_per_compilation(), self.column_cost
+        self.shapes = plan_training(shares, epochs / looked_at, *costs)
 
     def share(self, step: int, replica: int) -> Batch:
         (epoch, index), examples = divmod(step, self.per_epoch), self.examples
