@@ -26,7 +26,7 @@ def load(
     revision: str | None = None,
     **options: Any,
 ) -> Any:
-    """A model, from a preset name, a Hugging Face id, a folder, a `.keras` file or keras-nlp.
+    """A model, from a preset name, a Hugging Face id, a folder, a `.keras` file or another model.
 
     Args:
         task: By default, whatever the checkpoint was trained for, with its head and labels.

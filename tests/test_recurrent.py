@@ -119,6 +119,27 @@ def test_no_vocabulary_is_kept_from_refused_or_held_out_text():
 
 
 @pytest.mark.once
+def test_a_huge_word_is_learned_in_parts():
+    model = bilstm(vocab_size=100)
+    model.learn_vocabulary(["abcdefghij" * 1000] * 2)
+    assert max(map(len, model.tokenizer.vocabulary)) <= 100
+
+
+def test_the_backend_s_loop_is_the_plain_one():
+    from bertzoo.backends import backend, plain
+
+    def step(state, now):
+        return state[0] * now[0] + now[1], state[1] + state[0]
+
+    arrays = list(map(keras.ops.convert_to_tensor, np.random.default_rng(0).random((2, 5, 3), "f")))
+    arguments = step, (arrays[0][0], arrays[1][0]), tuple(arrays)
+    for ours, usual in zip(
+        backend().scan(*arguments), plain.Backend().scan(*arguments), strict=True
+    ):
+        assert_close(ours, usual, 1e-6)
+
+
+@pytest.mark.once
 def test_a_run_resumes(tmp_path):
     class Stop(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):

@@ -140,3 +140,12 @@ def test_tokenizer_config_wins_and_stored_padding_is_ignored(small, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": True}))
     assert bertzoo.presets.tokenizer(tmp_path)("CAT DOG").tokens[1:-1] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    "text", ["the cat sat " * 10**5, " " * 300_000 + "a dog " * 10**5], ids=len
+)
+def test_a_huge_text_is_cut_as_if_all_of_it_were_read(pretrained, text):
+    tokenizer = pretrained.tokenizer.with_max_length(12)
+    with pytest.warns(UserWarning, match="Cut 1 of 1"):
+        assert tokenizer(text).tokens == ["[CLS]", *text.split()[:10], "[SEP]"]

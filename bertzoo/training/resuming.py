@@ -78,8 +78,9 @@ def weights_digest(model: keras.Model) -> str:
     """From biases and norms, which tell trained models apart and are alike in fresh ones."""
     digest = hashlib.sha256()
     for weight in model.backbone.weights:
-        if weight.ndim == 1 or not weight.trainable:  # word vectors have no bias to tell them by
-            part = weight.value if weight.ndim == 1 else weight.value[:100]
+        is_given = weight.name == "table" and not weight.trainable  # word vectors have no bias
+        if weight.ndim == 1 or is_given:
+            part = weight.value[:100] if is_given else weight.value
             digest.update(keras.ops.convert_to_numpy(part).tobytes())
     return digest.hexdigest()
 
