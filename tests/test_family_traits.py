@@ -104,6 +104,17 @@ def test_added_tokens(checkpoint, family, tmp_path):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("family", ["Bert", *SUBWORDS])
+def test_an_added_token_is_one_word(checkpoint, family):
+    folder = checkpoint(f"{family}ForMaskedLM")
+    tokenizer = presets.load(folder, add_tokens=["cat-9", "[E1]"]).tokenizer
+    text = "the  cat-9 sat,[E1]on cat-99"
+    words = [text[start:end] for start, end in tokenizer.words([text])[0]]
+    assert words == ["the", "cat-9", "sat", ",", "[E1]", "on", "cat", "-", "99"]
+    assert not tokenizer.spelling.continues_a_word[-2:].any()
+
+
+@pytest.mark.once
 def test_albert_learns_the_order_of_whole_sentences(checkpoint):
     with pytest.warns(UserWarning, match="no trained next sentence head"):
         model = presets.load(checkpoint("AlbertForMaskedLM"), "pretraining", mask_rate=1e-9)

@@ -6,6 +6,7 @@ byte BPE       Ġplay ing     RoBERTa, where Ġ is the space before the word
 """
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +23,7 @@ _WORDS = pre_tokenizers.Sequence(
 class Spelling:
     vocabulary: list[str]
     pre_tokenizer: str  # as the library prints it
+    added_words: set[int]  # their ids: they carry no mark
 
     @cached_property
     def word_start(self) -> str:
@@ -39,7 +41,9 @@ class Spelling:
         if not self.word_start:
             return np.array([token.startswith("##") for token in self.vocabulary])
         starts = self.word_start + string.punctuation
-        return np.array([token[:1] not in starts for token in self.vocabulary])
+        continues = np.array([token[:1] not in starts for token in self.vocabulary])
+        continues[list(self.added_words)] = False
+        return continues
 
     @cached_property
     def continuing_ids(self) -> np.ndarray:
@@ -52,6 +56,16 @@ class Spelling:
         return np.array([ids.get(token, index) for index, token in enumerate(inner)])
 
 
-def split_words(text: str) -> list[tuple[int, int]]:
-    """The span of each word, punctuation mark and Chinese character, as BERT parts them."""
-    return [span for _, span in _WORDS.pre_tokenize_str(text)]
+def split_words(text: str, whole: Sequence[tuple[int, int]] = ()) -> list[tuple[int, int]]:
+    """The span of each word, punctuation mark and Chinese character, as BERT parts them.
+
+    Each span of `whole` stays one word, less the spaces before it.
+    """
+    words, at = [], 0
+    for start, end in [*whole, (len(text), len(text))]:
+        parts = _WORDS.pre_tokenize_str(text[at:start])
+        words += [(at + first, at + last) for _, (first, last) in parts]
+        if word := text[start:end].lstrip():
+            words.append((end - len(word), end))
+        at = end
+    return words

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -225,15 +225,21 @@ class Tokenizer:
         return self.pieces([self.spelling.space + word if word.strip() else "" for word in words])
 
     def words(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-        """The span of each word and punctuation mark."""
-        if self.spelling.word_start:  # such a model's own words keep their commas
+        """The span of each word and punctuation mark. An added token is one word."""
+        keeps_commas = bool(self.spelling.word_start)  # in its own words, so we part them anew
+        if keeps_commas and not self.added_words:
             return list(map(split_words, texts))
         results = []
         for text, encoding in zip(texts, self._encode(texts, offsets=True), strict=True):
-            words: dict[int, tuple[int, int]] = {}
-            for word, span in zip(encoding.word_ids, _character_spans(text, encoding), strict=True):
-                words[word] = (words.get(word, span)[0], span[1])
-            results.append(list(words.values()))
+            spans = _character_spans(text, encoding)
+            by_word: dict[int, tuple[int, int]] = {}
+            for word, span in zip(encoding.word_ids, spans, strict=True):
+                by_word[word] = (by_word.get(word, span)[0], span[1])
+            words = list(by_word.values())
+            if keeps_commas:
+                added = set(compress(spans, (each in self.added_words for each in encoding.ids)))
+                words = split_words(text, [span for span in words if span in added])
+            results.append(words)
         return results
 
     def readable(self, token_id: int) -> str:
@@ -245,7 +251,7 @@ class Tokenizer:
     @cached_property
     def spelling(self) -> Spelling:
         """How this vocabulary shows where words begin."""
-        return Spelling(self.vocabulary, repr(self._engine.pre_tokenizer))
+        return Spelling(self.vocabulary, repr(self._engine.pre_tokenizer), self.added_words)
 
     @cached_property
     def framing_ids(self) -> list[int]:
