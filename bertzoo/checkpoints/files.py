@@ -51,8 +51,7 @@ class Files:
         if Path(name).anchor or ".." in Path(name).parts:
             raise ValueError(f"{self.name} names {name}, a file outside itself.")
         if self._repository:
-            path = self._download(self._repository, name) / name
-            return path if path.exists() else None
+            return self._download(self._repository, name)
         return current_file(self._folder, name)
 
     def json(self, name: str) -> Any:
@@ -61,6 +60,15 @@ class Files:
             return json.loads(path.read_bytes()) if path else None
         except ValueError as error:
             raise ValueError(f"{name} of {self.name} is not valid JSON: {error}") from None
+
+    def redundant_json(self, name: str) -> Any:
+        """For a file that only repeats others, or defaults: offline, a cache may do without it."""
+        try:
+            return None if self.preset else self.json(name)
+        except OSError:
+            if self._repository:
+                return None
+            raise
 
     def matching(self, pattern: str) -> list[Path]:
         """A folder's files whose names are not known beforehand. The hub's are not listed."""
@@ -82,8 +90,14 @@ class Files:
         """A folder with a preset's name may also be the output of a run that has only begun."""
         return bool(self.get("config.json") or self.matching("*.json") or self.matching("*.txt"))
 
-    def _download(self, repository: str, name: str) -> Path:
-        from huggingface_hub import repo_info, snapshot_download, try_to_load_from_cache
+    def _download(self, repository: str, name: str) -> Path | None:
+        """None only if the repository is known to lack the file."""
+        from huggingface_hub import (
+            hf_hub_download,
+            repo_info,
+            snapshot_download,
+            try_to_load_from_cache,
+        )
         from huggingface_hub.utils import tqdm
 
         class QuietIfQuick(tqdm):
@@ -104,18 +118,39 @@ class Files:
                 allow_patterns=[name, "config.json", "modules.json"],  # something must match
                 tqdm_class=QuietIfQuick,
             )
+            self._revision = Path(folder).name  # so that all files come from one commit
+            if (path := Path(folder, name)).exists():
+                return path
+            # Offline, or after an error, the snapshot is whatever the cache happens to hold.
+            if _is_absent(repository, name, self._revision):
+                return None
+            return Path(hf_hub_download(repository, name, revision=self._revision))
         except Exception as error:  # the hub's errors and its HTTP library's share no base
-            raise self._explain(error) from error
-        self._revision = Path(folder).name  # so that all files come from one commit
-        return Path(folder)
+            raise self._explain(error, name) from error
 
-    def _explain(self, error: BaseException) -> OSError:
+    def _explain(self, error: BaseException, name: str) -> OSError:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         if not self.preset and re.search(r"\b40[134]\b", cause):
             cause += " If it is private, set HF_TOKEN or run `hf auth login`."
         if self.preset or self._revision or "/" in self.name:
-            return OSError(f"Could not get {self.name} from the Hugging Face Hub: {cause}")
+            return OSError(
+                f"Could not get {self.name} from the Hugging Face Hub, to look for its {name}: "
+                + cause
+            )
         return FileNotFoundError(
             f"{self.name!r} is not a preset or a folder, and the Hugging Face Hub did not give it. "
             + did_you_mean(self.name, catalog.names())
         )
+
+
+def _is_absent(repository: str, name: str, commit: str) -> bool:
+    """By the cache's record of a missing file or its list of all files, or else by the hub's."""
+    from huggingface_hub import get_cached_repo_tree, list_repo_files, try_to_load_from_cache
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    if (cached := try_to_load_from_cache(repository, name, revision=commit)) is not None:
+        return not isinstance(cached, str)
+    try:
+        return name not in [file.path for file in get_cached_repo_tree(repository, revision=commit)]
+    except CachedRepoTreeNotFoundError:
+        return name not in list_repo_files(repository, revision=commit)
