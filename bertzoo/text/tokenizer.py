@@ -48,7 +48,7 @@ class Tokenizer:
     """Turns texts and pairs into token ids, cut to `max_length`.
 
     `definition` is the text of a tokenizer.json. `special_tokens` maps roles such as
-    "mask_token" to their spelling.
+    "mask_token" to their spelling. Of its padding and truncation, only the side to truncate counts.
     """
 
     gives_characters = False  # whether each token comes with its spelling, as ELMo wants
@@ -58,6 +58,7 @@ class Tokenizer:
         self.special_tokens = dict(special_tokens)
         self.max_length = max_length
         self._engine = tokenizers.Tokenizer.from_str(definition)
+        self.truncation_side: str = (self._engine.truncation or {}).get("direction", "right")
         self._engine.no_padding()
         self._engine.no_truncation()
         # macOS writes Hangul and accents decomposed, and vocabularies hold them composed.
@@ -173,7 +174,7 @@ class Tokenizer:
         """A tokenizer.json that normalises, cuts and pads by itself, for use without bertzoo."""
         engine = tokenizers.Tokenizer.from_str(self.definition)
         engine.normalizer = self._engine.normalizer
-        engine.enable_truncation(self.max_length)
+        engine.enable_truncation(self.max_length, direction=self.truncation_side)
         engine.enable_padding(pad_id=self.padding_id, pad_token=self.vocabulary[self.padding_id])
         return engine.to_str()
 
@@ -190,13 +191,19 @@ class Tokenizer:
             chunk = texts[start : start + _TEXTS_AT_ONCE]
             is_pair = np.array([not isinstance(text, str) for text in chunk])
             sides = [side for text in chunk for side in ([text] if isinstance(text, str) else text)]
-            pieces = self.pieces(list(map(self._beginning, sides)), offsets)
+            shortened = list(map(self._shortened, sides))
+            pieces = self.pieces(shortened, offsets)
             second = np.cumsum(1 + is_pair) - 1
             first = second - is_pair
             lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
             kept = cut_longest_first(lengths, self.room(is_pair))
             count.cut += int((kept < lengths).any(axis=1).sum())
             starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
+            if self.truncation_side == "left":
+                starts += lengths - kept
+                if offsets:
+                    dropped = np.subtract(list(map(len, sides)), list(map(len, shortened)))
+                    pieces.offsets[:] += dropped.repeat(pieces.lengths)[:, None]
             parts.append(self.frame(pieces, starts, kept, is_pair))
         if not cuts:
             count.warn(self.max_length)
@@ -282,6 +289,11 @@ class Tokenizer:
         """How many special tokens follow a text."""
         return len(self._frame.ids) - int(self._frame.starts[4])
 
+    @property
+    def has_segments(self) -> bool:
+        """Whether the two texts of a pair get different segment ids."""
+        return bool(self._frame.segments.any())
+
     def room(self, is_pair: Any) -> Any:
         """How many tokens of text fit beside the special tokens."""
         return self.max_length - self._frame.lengths(np.asarray(is_pair)).sum(axis=-1)
@@ -307,14 +319,15 @@ class Tokenizer:
                 "train it first."
             )
 
-    def _beginning(self, text: str) -> str:
+    def _shortened(self, text: str) -> str:
         """Enough of a text to cut it right. Tokenising takes a hundred bytes for each character."""
         length = _LONG_TEXT
-        while (
-            length < len(text) and len(self.pieces([text[:length]]).token_ids) < 2 * self.max_length
-        ):
+        while length < len(text):
+            part = text[-length:] if self.truncation_side == "left" else text[:length]
+            if len(self.pieces([part]).token_ids) >= 2 * self.max_length:
+                return part
             length *= 4
-        return text[:length]
+        return text
 
     def _written(self, sequences: Sequences) -> list[str]:
         return [self.vocabulary[token_id] for token_id in sequences.token_ids.tolist()]
