@@ -15,7 +15,7 @@ from bertzoo.layers.pooling import POOLINGS, pool, unit_length
 from bertzoo.notices import did_you_mean, progress_bar
 from bertzoo.tasks.task import Task
 from bertzoo.text.inputs import Text, check_count, like_input, texts_in_chunks
-from bertzoo.text.nearest import nearest, unit_rows
+from bertzoo.text.nearest import SIMILARITIES, nearest, score_matrix, unit_rows
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import CutCount, Tokenizer
 from bertzoo.training.rows import read_rows
@@ -41,7 +41,8 @@ class Embedding(Task):
         prompts: Texts to put before an input, by name. `search` uses "query" and "document".
         default_prompt: The name of the one that is used unless another is named.
         pool_prompt: Whether a prompt's tokens count in the pooling.
-        trained_for: The similarity that sentence-transformers is to use with the saved model.
+        trained_for: What `similarity` and `search` compute: "cosine", "dot", or the negated
+            "euclidean" or "manhattan" distance.
     """
 
     task = "embedding"
@@ -68,6 +69,9 @@ class Embedding(Task):
                 raise ValueError(
                     f"There is no pooling {mode!r}. {did_you_mean(str(mode), POOLINGS)}"
                 )
+        if trained_for not in SIMILARITIES:
+            hint = did_you_mean(str(trained_for), SIMILARITIES)
+            raise ValueError(f"There is no similarity {trained_for!r}. {hint}")
         if dimensions is not None:
             check_count("dimensions", dimensions)
         self.pooling = modes[0] if len(modes) == 1 else modes
@@ -142,22 +146,22 @@ class Embedding(Task):
         cuts.warn(self.max_length)
 
     def similarity(self, a: Any, b: Any) -> Any:
-        """The cosine of each of `a` with each of `b`. A single text or vector has no axis."""
-        (rows, one_row), (columns, one_column) = self._units(a, "a"), self._units(b, "b")
-        cosines = self._joined(rows) @ self._joined(columns).T
-        cosines = cosines[0 if one_row else slice(None), 0 if one_column else slice(None)]
-        return float(cosines) if one_row and one_column else cosines
+        """Each of `a` with each of `b`, by `trained_for`. A single text or vector has no axis."""
+        (rows, one_row), (columns, one_column) = self._chunks(a, "a"), self._chunks(b, "b")
+        scores = score_matrix(self._joined(rows), self._joined(columns), self.trained_for)
+        scores = scores[0 if one_row else slice(None), 0 if one_column else slice(None)]
+        return float(scores) if one_row and one_column else scores
 
     def search(self, queries: Any, corpus: Any, top_k: int = 10) -> Any:
-        """For each query, the `top_k` of the corpus with the highest cosine, best first.
+        """For each query, the `top_k` of the corpus with the highest `similarity`, best first.
 
         Each may be texts or vectors. The corpus is read once, a chunk at a time, so it may be a
         memory-mapped array, or an iterator of texts or of arrays.
         """
         check_count("top_k", top_k)
-        wanted, single = self._units(queries, "queries", self.role_prompt("query"))
-        chunks, _ = self._units(corpus, "corpus", self.role_prompt("document"))
-        indices, scores = nearest(self._joined(wanted), chunks, top_k)
+        wanted, single = self._chunks(queries, "queries", self.role_prompt("query"))
+        chunks, _ = self._chunks(corpus, "corpus", self.role_prompt("document"))
+        indices, scores = nearest(self._joined(wanted), chunks, top_k, self.trained_for)
         hits = [list(map(Hit, *row)) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
         return like_input(hits, single)
 
@@ -190,9 +194,9 @@ class Embedding(Task):
         return self.prompts.get(name or "", "") if prompt is None else prompt
 
     def role_prompt(self, role: str) -> str:
-        """The prompt for a "query" or a "document", or else the default one."""
+        """The prompt for a "query" or a "document". As in sentence-transformers, no default."""
         names = _DOCUMENT_PROMPTS if role == "document" else [role]
-        return next(filter(None, map(self.prompts.get, names)), self.prompt_text())
+        return next((self.prompts[name] for name in names if name in self.prompts), "")
 
     def skipped_tokens(self, prefix: str) -> int:
         """How many tokens at the start of a text with this prompt stay out of the pooling."""
@@ -200,22 +204,22 @@ class Embedding(Task):
             return 0
         return len(self.tokenizer(prefix).token_ids) - self.tokenizer.closing_length
 
-    def _units(
+    def _chunks(
         self, given: Any, name: str, prompt: str | None = None
     ) -> tuple[Iterator[np.ndarray], bool]:
-        """Texts or vectors as chunks of unit vectors, and whether there was a single one."""
+        """Texts or vectors as chunks for `score_matrix`, and whether there was a single one."""
         if getattr(given, "dtype", None) == np.dtype(object) and np.ndim(given) == 1:
             given = list(given)  # pandas holds a column of vectors so
-        sample = given
+        sample, unit = given, self.trained_for == "cosine"
         if isinstance(given, Iterator):
             sample = list(islice(given, 1))
             given = chain(sample, given)
         if not _holds_numbers(sample):
-            return self.encode_chunks(given, True, prompt), isinstance(given, str | tuple)
+            return self.encode_chunks(given, unit or None, prompt), isinstance(given, str | tuple)
         if isinstance(given, Iterator):
-            return _unit_chunks(given, self.width, name), False
+            return _checked_chunks(given, self.width, name, unit), False
         vectors = np.asarray(given)
-        return _unit_chunks([vectors], self.width, name), vectors.ndim == 1
+        return _checked_chunks([vectors], self.width, name, unit), vectors.ndim == 1
 
     def _joined(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self.width), np.float32), *chunks])
@@ -233,7 +237,9 @@ def _holds_numbers(given: Any) -> bool:
     return hasattr(given, "__array__") and np.asarray(given).dtype.kind in "fiu"
 
 
-def _unit_chunks(arrays: Iterable[Any], width: int, name: str) -> Iterator[np.ndarray]:
+def _checked_chunks(
+    arrays: Iterable[Any], width: int, name: str, unit: bool
+) -> Iterator[np.ndarray]:
     for vectors in map(np.atleast_2d, arrays):
         if vectors.shape[1:] != (width,):
             raise ValueError(
@@ -243,4 +249,4 @@ def _unit_chunks(arrays: Iterable[Any], width: int, name: str) -> Iterator[np.nd
             chunk = vectors[start : start + _AT_ONCE].astype(np.float32, copy=False)
             if not np.isfinite(chunk).all():
                 raise ValueError(f"A vector in `{name}` is not finite.")
-            yield unit_rows(chunk)
+            yield unit_rows(chunk) if unit else chunk

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _SCORES_AT_ONCE = 4_000_000
 
 
@@ -13,18 +14,32 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(lengths, 1e-12)
 
 
+def score_matrix(rows: np.ndarray, columns: np.ndarray, similarity: str) -> np.ndarray:
+    """Each row with each column. Distances are negated. A cosine takes unit vectors."""
+    if similarity == "manhattan":
+        distances = [np.abs(columns - row).sum(axis=1) for row in rows]
+        return -np.array(distances, np.float32).reshape(len(rows), len(columns))
+    if similarity == "euclidean":
+        a, b = rows.astype(np.float64), columns.astype(np.float64)  # near vectors cancel out
+        squares = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T
+        return -np.sqrt(np.maximum(squares, 0)).astype(np.float32)
+    return rows @ columns.T
+
+
 def nearest(
-    queries: np.ndarray, chunks: Iterable[np.ndarray], top_k: int
+    queries: np.ndarray, chunks: Iterable[np.ndarray], top_k: int, similarity: str = "dot"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Indices and dot products, each (queries, at most top_k): best first, then earliest first."""
+    """Indices and scores, each (queries, at most top_k): best first, then earliest first."""
     indices, scores = np.zeros((len(queries), 0), int), np.zeros((len(queries), 0), np.float32)
     seen = 0
     for chunk in chunks:
         size = max(1, _SCORES_AT_ONCE // max(1, len(chunk)))
         blocks = [slice(start, start + size) for start in range(0, len(queries), size)]
         if merged := [
-            _merge(indices[block], scores[block], queries[block] @ chunk.T, seen, top_k)
-            for block in blocks
+            _merge(
+                indices[at], scores[at], score_matrix(queries[at], chunk, similarity), seen, top_k
+            )
+            for at in blocks
         ]:
             indices, scores = map(np.concatenate, zip(*merged, strict=True))
         seen += len(chunk)
