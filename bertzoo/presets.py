@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from bertzoo.catalog import info, names
 from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, read_vocabulary
-from bertzoo.notices import warn
 from bertzoo.storage import AnyPath
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -90,7 +89,6 @@ def save(model: "Task", folder: AnyPath) -> None:
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An
     embedder's folder opens in sentence-transformers too, and a `Siamese` saves its embedder's.
     """
-    from bertzoo.backbones import Transformer
     from bertzoo.backends import backend
     from bertzoo.checkpoints.kinds import write_checkpoint
     from bertzoo.tasks.task import check_is_task
@@ -99,8 +97,6 @@ def save(model: "Task", folder: AnyPath) -> None:
     if is_keras_file(folder):
         model.save(folder)
     elif not backend().replicas().process:  # of several processes, the first writes
-        if model.options.get("layer_mix") and isinstance(model.backbone, Transformer):
-            warn("transformers has no layer mix, so only bertzoo can run this folder.")
         write_checkpoint(model, Path(folder).expanduser())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from bertzoo.backbones import Transformer, TransformerConfig
 from bertzoo.checkpoints import adapting
 from bertzoo.checkpoints.checkpoint import Checkpoint
-from bertzoo.checkpoints.settings import read_config, read_task
+from bertzoo.checkpoints.settings import read_config, read_scoring, read_task
 from bertzoo.checkpoints.weights import fill_weights
 from bertzoo.notices import did_you_mean, warn
 from bertzoo.tasks import TASKS, Task
@@ -63,6 +63,12 @@ def assemble(
         trained_task, trained_options = "embedding", modules.options
         tokenizer = modules.adapt(tokenizer)
         tensors = tensors | (modules.tensors if weights and "dense" not in options else {})
+    elif task in (None, "regression", "classification"):
+        recorded = checkpoint.cross_encoder() if checkpoint.cross_encoder else None
+        tokenizer = recorded.adapt(tokenizer) if recorded else tokenizer
+        if task in (None, trained_task):
+            given = recorded.options if recorded else {}
+            trained_options |= read_scoring(checkpoint.settings, given, trained_task, origin)
     if task is None and trained_task not in TASKS:
         raise ValueError(
             f"{origin} is a {trained_task}, whose head bertzoo does not have. "

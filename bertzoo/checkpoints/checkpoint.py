@@ -19,9 +19,12 @@ from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.sentence_modules import (
     MODULES_FILE,
     SentenceModules,
+    cross_encoder_files,
     dense_place,
     has_modules,
+    is_cross_encoder,
     module_files,
+    read_cross_encoder,
     read_modules,
     transformer_folder,
 )
@@ -30,7 +33,7 @@ from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.storage import AnyPath, check_writable, replacing_files
-from bertzoo.tasks import Embedding, Task
+from bertzoo.tasks import Embedding, Regression, Task
 from bertzoo.tasks.replaced_tokens import GENERATOR_SIZES
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -45,10 +48,11 @@ class Checkpoint:
     tensors: Callable[[], Tensors]
     tokenizer: Callable[[], Tokenizer]
     modules: Callable[[], SentenceModules] | None = None  # if it is a sentence embedder
+    cross_encoder: Callable[[], SentenceModules] | None = None  # if it lists a reranker's modules
 
     @classmethod
     def from_files(cls, files: Files, weights: bool) -> Self:
-        outer, modules = files, None
+        outer, modules, cross_encoder = files, None, None
         if files.preset and not weights:  # the manifest is enough, so this works offline
             family = family_of({"model_type": files.preset.family}, files.name)
             settings = {
@@ -60,7 +64,15 @@ class Checkpoint:
         else:
             if has_modules(outer):
                 files = outer.within(transformer_folder(outer))
-                modules = functools.partial(read_modules, outer)
+                if is_cross_encoder(outer):
+                    cross_encoder = functools.partial(read_cross_encoder, outer)
+                else:
+                    modules = functools.partial(read_modules, outer)
+            if weights and not files.preset and files.get("adapter_config.json"):
+                raise ValueError(
+                    f"{files.name} has a PEFT adapter (adapter_config.json), which bertzoo does "
+                    "not apply. Merge it with peft's merge_and_unload, and save that elsewhere."
+                )
             if not (settings := files.json("config.json")):
                 raise FileNotFoundError(
                     f"{files.name} has no config.json, so it is not a saved model."
@@ -73,6 +85,7 @@ class Checkpoint:
             lambda: read_tensors(files, family),
             lambda: read_tokenizer(files),
             modules,
+            cross_encoder,
         )
 
     @classmethod
@@ -113,6 +126,8 @@ def write_folder(model: Task, folder: Path) -> None:
         for name, read in checkpoint.modules().tensors.items():
             file, stored_name = dense_place(name)
             weights.setdefault(file, {})[stored_name] = read()
+    elif isinstance(model, Regression) and model.prompts:
+        texts |= cross_encoder_files(model)
     write_files(folder, settings, texts, weights)
 
 

@@ -10,7 +10,8 @@ from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.tensors import Tensors, open_tensors
 from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import warn
-from bertzoo.tasks import Embedding
+from bertzoo.tasks import Embedding, Regression
+from bertzoo.text.nearest import SIMILARITIES
 from bertzoo.text.tokenizer import Tokenizer
 
 MODULES_FILE = "modules.json"
@@ -42,10 +43,26 @@ _TRANSFORMER_REQUIRED = {
     "module_output_name": "token_embeddings",
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
 }
+_CROSS_ENCODER_REQUIRED = {
+    "transformer_task": "sequence-classification",
+    "module_output_name": "scores",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
+}
+# A Transformer's settings that change the result, and those that it passes on to transformers.
+_UNSUPPORTED = ("query_length", "document_length", "query_expansion", "tokenizer_name_or_path")
+_ARGUMENTS = (
+    *("model_args", "model_kwargs", "config_args", "config_kwargs"),
+    *("tokenizer_args", "processor_kwargs", "processing_kwargs"),
+)
+_HARMLESS_ARGUMENTS = {"trust_remote_code", "dtype", "torch_dtype", "attn_implementation"}
+_TRANSFORMER_FILES = [
+    f"sentence_{name}_config.json"
+    for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
 
 
 class SentenceModules(NamedTuple):
-    """The embedding task's options, and the weights of its dense layers."""
+    """The task's options, and the weights of an embedder's dense layers."""
 
     options: dict[str, Any]
     tensors: Tensors
@@ -58,10 +75,13 @@ class SentenceModules(NamedTuple):
 
 
 def has_modules(files: Files) -> bool:
-    """A reranker's folder may list modules too, and is a plain checkpoint to us."""
-    if (files.preset and files.preset.task != "embedding") or not files.get(MODULES_FILE):
+    if files.preset and files.preset.task != "embedding":
         return False
-    return _model_settings(files).get("model_type") != "CrossEncoder"
+    return bool(files.get(MODULES_FILE))
+
+
+def is_cross_encoder(files: Files) -> bool:
+    return _model_settings(files).get("model_type") == "CrossEncoder"
 
 
 def transformer_folder(files: Files) -> str:
@@ -79,31 +99,45 @@ def read_modules(files: Files) -> SentenceModules:
             f"{files.name} has the modules {', '.join(kinds)}. bertzoo runs a Transformer, then "
             'Pooling, any Dense layers and Normalize. Pass task="backbone" for the first alone.'
         )
-    transformer = files.within(listed[0][1]).json("sentence_bert_config.json") or {}
-    _check(transformer, _TRANSFORMER_REQUIRED, ("max_seq_length", "do_lower_case"), files.name)
+    transformer = _read_transformer(files.within(listed[0][1]), _TRANSFORMER_REQUIRED)
+    if normalize and listed[-1][1]:
+        last = files.within(listed[-1][1])
+        _check(last.redundant_json("config.json") or {}, _REQUIRED, (), last.name)
 
     settings = _model_settings(files)
+    similarity = settings.get("similarity_fn_name")
     options = {
         **_read_pooling(files.within(listed[1][1])),
         "dense": [],
         "normalize": normalize,
         "dimensions": settings.get("truncate_dim"),
-        "prompts": settings.get("prompts") or {},
-        "default_prompt": settings.get("default_prompt_name"),
-        "trained_for": settings.get("similarity_fn_name") or "cosine",
+        **_read_prompts(settings),
+        "trained_for": similarity if similarity in SIMILARITIES else "cosine",
     }
     if files.preset:  # it may add the prompts that the model's authors ask for
         options |= files.preset.options
-    if options["trained_for"] != "cosine" and not normalize:
-        warn(f"{files.name} was trained for {options['trained_for']} scores; ours are cosines.")
     tensors: Tensors = {}
     for index, (_, path) in enumerate(listed[2 : len(expected)]):
         layer, weights = _read_dense(files.within(path))
         options["dense"].append(layer)
         tensors |= {f"dense.{index}.{name}": read for name, read in weights.items()}
-    return SentenceModules(
-        options, tensors, transformer.get("max_seq_length"), transformer.get("do_lower_case", False)
+    return SentenceModules(options, tensors, *transformer)
+
+
+def read_cross_encoder(files: Files) -> SentenceModules:
+    """Its options are its prompts, and the `activation_fn` that it records, if any."""
+    kinds = [kind for kind, _ in _listed(files)]
+    if kinds != ["Transformer"]:
+        raise ValueError(
+            f"{files.name} is a cross-encoder of the modules {', '.join(kinds)}. bertzoo runs a "
+            'Transformer alone. Pass task="backbone" for that, without a head.'
+        )
+    settings = _model_settings(files)
+    options = _read_prompts(settings) | {"activation_fn": settings.get("activation_fn")}
+    transformer = _read_transformer(
+        files.within(transformer_folder(files)), _CROSS_ENCODER_REQUIRED
     )
+    return SentenceModules(options, {}, *transformer)
 
 
 def module_files(model: Embedding) -> dict[str, str]:
@@ -125,6 +159,9 @@ def module_files(model: Embedding) -> dict[str, str]:
         modules.append(("Dense", sizes | {"activation_function": activation}))
     modules += [("Normalize", None)] * model.normalize
 
+    prompts = dict(model.prompts)
+    if prompt := model.role_prompt("document"):  # `encode_document` overlooks its other names
+        prompts["document"] = prompt
     paths = ["", *(f"{index}_{kind}" for index, (kind, _) in enumerate(modules) if index)]
     contents = {
         MODULES_FILE: [
@@ -138,12 +175,27 @@ def module_files(model: Embedding) -> dict[str, str]:
         ],
         "sentence_bert_config.json": {"max_seq_length": model.max_length, "do_lower_case": False},
         "config_sentence_transformers.json": {
-            "prompts": dict(model.prompts),
+            "prompts": prompts,
             "default_prompt_name": model.default_prompt,
             "similarity_fn_name": model.trained_for,
             "truncate_dim": model.dimensions,
         },
         **{f"{paths[at]}/config.json": config for at, (_, config) in enumerate(modules) if config},
+    }
+    return {name: json.dumps(each, indent=2, ensure_ascii=False) for name, each in contents.items()}
+
+
+def cross_encoder_files(model: Regression) -> dict[str, str]:
+    """For a model with prompts, which CrossEncoder looks for only beside a list of modules."""
+    kind = "sentence_transformers.models.Transformer"
+    contents = {
+        MODULES_FILE: [{"idx": 0, "name": "0", "path": "", "type": kind}],
+        "sentence_bert_config.json": _CROSS_ENCODER_REQUIRED,
+        "config_sentence_transformers.json": {
+            "model_type": "CrossEncoder",
+            "prompts": dict(model.prompts),
+            "default_prompt_name": model.default_prompt,
+        },
     }
     return {name: json.dumps(each, indent=2, ensure_ascii=False) for name, each in contents.items()}
 
@@ -169,6 +221,24 @@ def _listed(files: Files) -> list[tuple[str, str]]:
         for kind, path in listed
     ]
     return [("Transformer" if kind == "BERT" else kind, path) for kind, path in named]
+
+
+def _read_prompts(settings: dict[str, Any]) -> dict[str, Any]:
+    prompts = {name: text or "" for name, text in (settings.get("prompts") or {}).items()}
+    if (default := settings.get("default_prompt_name")) in ("query", "document"):
+        prompts.setdefault(default, "")  # these two always exist there
+    return {"prompts": prompts, "default_prompt": default}
+
+
+def _read_transformer(files: Files, required: dict[str, Any]) -> tuple[int | None, bool]:
+    """Its length limit, and whether it puts texts in lower case."""
+    config: dict[str, Any] = next(filter(None, map(files.json, _TRANSFORMER_FILES)), {})
+    known = ("max_seq_length", "do_lower_case", "unpad_inputs", *_ARGUMENTS)
+    _check(config, required | dict.fromkeys(_UNSUPPORTED), known, files.name)
+    for key in _ARGUMENTS:
+        if arguments := sorted(set(config.get(key) or ()) - _HARMLESS_ARGUMENTS):
+            raise ValueError(f"{files.name} sets {arguments[0]} in {key}, which bertzoo lacks.")
+    return config.get("max_seq_length"), config.get("do_lower_case", False)
 
 
 def _read_pooling(files: Files) -> dict[str, Any]:

@@ -15,6 +15,18 @@ Settings = dict[str, Any]
 _MULTI_LABEL = "multi_label_classification"
 _LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
 _NOT_OPTIONS = ("format_version", "class", "task")
+_SCORE_ACTIVATIONS = {
+    "linear": "torch.nn.modules.linear.Identity",
+    "sigmoid": "torch.nn.modules.activation.Sigmoid",
+    "tanh": "torch.nn.modules.activation.Tanh",
+}
+_OLD_ACTIVATION_KEY = "sbert_ce_default_activation_function"
+# transformers stops at a name that is no file of weights, and shows it.
+_ONLY_OURS = "only bertzoo can run a model with layer_mix or both_orders"
+# transformers acts on these in any family, and we do not.
+_UNSUPPORTED = ("auto_map", "is_causal", "per_layer_config", "pruned_heads", "quantization_config")
+# There, BERT's name for one of these sizes wins over the family's own.
+_ALIASED = ("hidden_size", "num_heads", "num_layers", "max_positions")
 
 # Keys of any family that are read below, or are bookkeeping that changes no result.
 _COMMON_KEYS = frozenset(
@@ -24,7 +36,7 @@ _COMMON_KEYS = frozenset(
     chunk_size_feed_forward dtype finetuning_task gradient_checkpointing is_encoder_decoder
     output_attentions output_hidden_states output_past return_dict torch_dtype torchscript
     transformers_version use_bfloat16 use_cache
-    sbert_ce_default_activation_function sentence_transformers
+    sbert_ce_default_activation_function sentence_transformers transformers_weights
     """.split()  # noqa: SIM905
 )
 
@@ -41,12 +53,17 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
     for key, required in family.required.items():
         if settings.get(key) not in (required, None):
             raise ValueError(f"{origin} has {key}={settings[key]!r}; bertzoo runs {required!r}.")
-    known = {*_COMMON_KEYS, *family.config.values(), *family.required, *family.ignored}
+    for key in filter(settings.get, _UNSUPPORTED):
+        if not (key == "is_causal" and family.defaults.get("causal")):
+            raise ValueError(f"The config.json of {origin} sets {key}, which bertzoo lacks.")
+    if settings.get("transformers_weights") not in (None, "model.safetensors", _ONLY_OURS):
+        raise ValueError(f"{origin} sets transformers_weights; bertzoo reads model.safetensors.")
+    names = [*family.config.items(), *((ours, FAMILIES["bert"].config[ours]) for ours in _ALIASED)]
+    known = {*_COMMON_KEYS, *_UNSUPPORTED, *family.required, *family.ignored}
+    known |= {theirs for _, theirs in names}
     if unknown := [key for key in settings if key not in known and not key.startswith("_")]:
         warn(f"These settings in the config.json of {origin} are ignored: {', '.join(unknown)}.")
-    fields = {
-        ours: settings[theirs] for ours, theirs in family.config.items() if theirs in settings
-    }
+    fields = {ours: settings[theirs] for ours, theirs in names if theirs in settings}
     if "activation" in fields:
         fields["activation"] = family.activations.get(fields["activation"], fields["activation"])
     for name in _LIKE_DROPOUT:  # so that they follow `dropout=`
@@ -98,6 +115,30 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
     return task, options | ({"labels": _labels(settings)} if task == "tagging" else {})
 
 
+def read_scoring(settings: Settings, modules: Settings, task: str, origin: str) -> Settings:
+    """The options that make a head score as CrossEncoder does. `modules` wins over config.json."""
+    options = dict(modules)
+    recorded = (
+        options.pop("activation_fn", None)
+        or (settings.get("sentence_transformers") or {}).get("activation_fn")
+        or settings.get(_OLD_ACTIVATION_KEY)
+    )
+    name = recorded.rpartition(".")[2] if recorded and recorded.startswith("torch.") else recorded
+    if task == "regression":
+        ours = {path.rpartition(".")[2]: ours for ours, path in _SCORE_ACTIVATIONS.items()}
+        if not name or name in ours:
+            return options | ({"score_activation": ours[name]} if name else {})
+    elif task != "classification":
+        return {}
+    elif options.get("prompts", {}).get(options.get("default_prompt")):
+        raise ValueError(f"{origin} has a default prompt, which our classifiers cannot have.")
+    elif name in (None, "Identity", "Softmax", "Sigmoid"):
+        # A problem type is written by training, so it is newer than an inherited activation.
+        is_multi_label = name == "Sigmoid" and not settings.get("problem_type")
+        return {"multi_label": True} if is_multi_label else {}
+    raise ValueError(f"{origin} ends in the activation {recorded}, which bertzoo does not have.")
+
+
 def _labels(settings: Settings) -> list[Any] | None:
     ours = settings.get("bertzoo", {})
     if "labels" in ours and ours["labels"] is None:
@@ -127,8 +168,15 @@ def write_settings(model: Task, family: Family) -> Settings:
     }
     if model.task == "regression":
         settings["problem_type"] = "regression"
+        # Always stated, since CrossEncoder's default for one output is a sigmoid.
+        activation = _SCORE_ACTIVATIONS[model.score_activation]
+        settings["sentence_transformers"] = {"activation_fn": activation}
     elif model.options.get("multi_label"):
         settings["problem_type"] = _MULTI_LABEL
+        settings["sentence_transformers"] = {"activation_fn": _SCORE_ACTIVATIONS["sigmoid"]}
+    has_their_head = family.class_for(task) != family.classes["backbone"]
+    if has_their_head and (model.options.get("layer_mix") or model.options.get("both_orders")):
+        settings["transformers_weights"] = _ONLY_OURS  # or it would load, and answer otherwise
     if labels := ["LABEL_0"] if model.task == "regression" else model.options.get("labels"):
         settings["id2label"] = {str(index): str(label) for index, label in enumerate(labels)}
         settings["label2id"] = {str(label): index for index, label in enumerate(labels)}

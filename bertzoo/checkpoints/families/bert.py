@@ -33,7 +33,6 @@ BERT = Family(
         "is_decoder": False,
         "add_cross_attention": False,
         "directionality": "bidi",
-        "pruned_heads": {},
     },
     ignored=frozenset(
         {
