@@ -119,8 +119,8 @@ def to_keras_nlp(model: Task) -> Any:
 
 
 def _classifier(model: Task, backbone: Any) -> Any:
-    if model.options["layer_mix"] or model.options["both_orders"]:
-        raise ValueError("keras-nlp's classifier has neither layer_mix nor both_orders.")
+    for name in filter(model.options.get, ("layer_mix", "both_orders", "default_prompt")):
+        raise ValueError(f"keras-nlp's classifier has no {name}.")
     if not model.classifier.built:
         raise ValueError("The labels are not known yet. Load the model with `labels=`.")
     multi_label = model.options.get("multi_label")
@@ -128,7 +128,7 @@ def _classifier(model: Task, backbone: Any) -> Any:
         backbone,
         model.classifier.units,
         _preprocessor(model),
-        activation="sigmoid" if multi_label else None,
+        activation="sigmoid" if multi_label else model.options.get("score_activation"),
         dropout=model.backbone.config.head_dropout,
         compile=False,
     )
@@ -202,8 +202,17 @@ def _preprocessor(model: Task) -> Any:
     rules, tokenizer = word_piece_rules(model.tokenizer), model.tokenizer
     if not (rules and tokenizer.knows_words):
         return None
-    if tokenizer.added_words:
-        warn("keras-nlp has no added tokens. It finds one only where it is a whole word anyway.")
+    for name, differs in {
+        "added tokens": tokenizer.added_words or tokenizer.is_special.sum() > len(SPECIAL_TOKENS),
+        "other special tokens than BERT's": tokenizer.special_tokens != SPECIAL_TOKENS,
+        "truncation on the left": tokenizer.truncation_side == "left",
+        "tokenize_chinese_chars=False": not rules["handle_chinese_chars"],
+    }.items():
+        if differs:
+            raise ValueError(
+                f"keras-nlp's tokenizer cannot have {name}. For the backbone alone, convert "
+                'presets.load(model, "backbone").'
+            )
     strips = rules["lowercase"] if rules["strip_accents"] is None else rules["strip_accents"]
     theirs = _models().BertTokenizer(
         tokenizer.vocabulary,
