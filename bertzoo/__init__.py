@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from bertzoo import startup
 from bertzoo.data.corpus import Corpus
-from bertzoo.data.reading import read
+from bertzoo.data.labelled import read
 
 if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks

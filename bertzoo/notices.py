@@ -13,11 +13,13 @@ _SHOW_BARS = ContextVar("show_bars", default=True)
 
 
 def warn(message: str) -> None:
-    """Warn at the user's own line: Python shows a warning once for each line that it names."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("bertzoo.", "keras.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    """Warn at the user's own line, every time. Python would hide a repeat, as in a loop."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("bertzoo.", "keras.")):
+        frame = frame.f_back
+    place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, UserWarning, *place, registry=None)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -59,7 +59,11 @@ def load(
     given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)
     max_length = options.pop("max_length", None)
+    # Only labels whose order the user chose can be what a data set's numbers stand for.
+    numbers_the_tags = options.get("labels") is not None and "numbered_tags" not in options
     model = model_from(checkpoint, task, policy, weights, options, own_tokenizer, max_length)
+    if numbers_the_tags and model.task == "tagging":
+        model.numbered_tags = True
     if dtype == "int8":
         model.backbone.use_int8()
     return model

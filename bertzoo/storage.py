@@ -4,9 +4,11 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 # The version of training checkpoints, and of what we add to saved folders and `.keras` files.
 FORMAT_VERSION = 1
@@ -15,6 +17,8 @@ AnyPath = str | os.PathLike[str]
 
 _DRAFT = ".bertzoo-draft-"
 _COMMITTED = ".bertzoo-committed"
+_LOCK = ".bertzoo-lock"
+_REMOVED = ".bertzoo-removed"  # after the name of a file that a commit deletes
 
 
 def check_format_version(version: int) -> None:
@@ -31,24 +35,30 @@ def replacing_file(path: AnyPath) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     with _draft_folder(target.parent) as draft:
         yield draft / Path(path).name
-        _flush(draft / Path(path).name)
+        _prepare(draft / Path(path).name, target)
         (draft / Path(path).name).replace(target)
 
 
 @contextmanager
-def replacing_files(folder: Path) -> Iterator[Path]:
+def replacing_files(folder: Path, remove: Iterable[str] = ()) -> Iterator[Path]:
     """Yield an empty folder whose files then all replace their namesakes in `folder`, or none do.
 
     Several files cannot be renamed at once, so one rename commits the whole draft and its files
-    move out afterwards. `current_file` sees through a move that was cut short.
+    move out afterwards. `current_file` sees through a move that was cut short. The files named in
+    `remove` go with the same commit.
     """
-    _move_committed(folder)
     with _draft_folder(folder) as draft:
         yield draft
+        for name in remove:
+            (draft / f"{name}{_REMOVED}").touch()
         for file in _files_under(draft):
-            _flush(file)
-        draft.rename(folder / _COMMITTED)
-    _move_committed(folder)
+            _prepare(file, folder / file.relative_to(draft))
+        with filelock.FileLock(folder / _LOCK):
+            _move_committed(folder)
+            draft.rename(folder / _COMMITTED)
+            _move_committed(folder)
+            with suppress(OSError):  # Windows deletes it on release
+                (folder / _LOCK).unlink()
 
 
 def remove_drafts(folder: Path) -> None:
@@ -66,8 +76,20 @@ def check_writable(folder: Path) -> None:
         raise OSError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
+def check_not_an_input(output: Path, *inputs: AnyPath | None) -> None:
+    """Refuse an output that is one of the inputs under any name, or lies inside one."""
+    places = [each for each in (output, *output.resolve().parents) if each.exists()]
+    for given in (Path(each).expanduser() for each in inputs if each):
+        if given.exists() and any(map(given.samefile, places)):
+            raise ValueError(
+                f"The output would replace or change {given}, which is an input. Choose another."
+            )
+
+
 def current_file(folder: Path, name: str) -> Path | None:
     """A file of the folder, as its last committed save left it."""
+    if (folder / _COMMITTED / f"{name}{_REMOVED}").exists():
+        return None
     return next(
         (path for path in (folder / _COMMITTED / name, folder / name) if path.is_file()), None
     )
@@ -76,7 +98,7 @@ def current_file(folder: Path, name: str) -> Path | None:
 @contextmanager
 def _draft_folder(parent: Path) -> Iterator[Path]:
     draft = parent / f"{_DRAFT}{uuid.uuid4().hex[:8]}"
-    draft.mkdir(parents=True)
+    draft.mkdir(0o700, parents=True)  # its files may be replacing private ones
     try:
         yield draft
     finally:
@@ -88,13 +110,27 @@ def _move_committed(folder: Path) -> None:
     if committed.is_dir():
         for file in _files_under(committed):
             target = folder / file.relative_to(committed)
-            target.parent.mkdir(exist_ok=True)
-            file.replace(target)
+            if file.suffix == _REMOVED:
+                target.with_suffix("").unlink(missing_ok=True)
+            else:
+                target.parent.mkdir(exist_ok=True)
+                file.replace(target)
         shutil.rmtree(committed)
 
 
 def _files_under(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def _prepare(draft: Path, target: Path) -> None:
+    """Put a draft on the disk, with the permissions of the file that it will replace."""
+    _flush(draft)
+    if target.is_file():
+        if not os.access(target, os.W_OK):
+            raise PermissionError(f"{target} is read-only.")
+        with suppress(OSError, AttributeError):  # only a member may, and Windows has no groups
+            os.chown(draft, -1, target.stat().st_gid)
+        shutil.copymode(target, draft)
 
 
 def _flush(path: Path) -> None:

@@ -1,12 +1,15 @@
 import functools
 import os
 import signal
+import sys
+import warnings
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import bertzoo  # first, so that it chooses the backend
+from bertzoo.cli import main
 
 import tiny
 
@@ -87,3 +90,33 @@ def fresh(tmp_path_factory):
         return bertzoo.presets.load("bert-base-uncased", task, weights=False, **options)
 
     return make
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs the command in `tmp_path`, and returns stdout and stderr; if it fails, its one line."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["bertzoo", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit, warnings.catch_warnings():
+            main()
+        assert bool(exit.value.code) == fails, exit.value.code
+        out, err = capsys.readouterr()
+        if not fails:
+            return out, err
+        message = exit.value.code if isinstance(exit.value.code, str) else err.strip()
+        assert (out, message.count("\n"), message[:7]) == ("", 0, "error: ")
+        return message
+
+    return command
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, name="data.csv", written_in="utf-8", **options):
+        (tmp_path / name).write_bytes(content.encode(written_in))
+        return bertzoo.read(tmp_path / name, **options)
+
+    return write_and_read

@@ -1,38 +1,14 @@
 import csv
 import json
 import os
-import sys
-import warnings
 
 import pytest
 
 from bertzoo import presets, startup
-from bertzoo.cli import main
 
 import tiny
 
 pytestmark = pytest.mark.once
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Runs the command in `tmp_path`, and returns stdout and stderr; if it fails, its one line."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["bertzoo", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit, warnings.catch_warnings():
-            main()
-        assert bool(exit.value.code) == fails, exit.value.code
-        out, err = capsys.readouterr()
-        if not fails:
-            return out, err
-        message = exit.value.code if isinstance(exit.value.code, str) else err.strip()
-        assert (out, message.count("\n"), message[:7]) == ("", 0, "error: ")
-        return message
-
-    return command
 
 
 def test_help_and_presets_import_no_framework():

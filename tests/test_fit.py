@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from bertzoo import presets
+from bertzoo.data.holdout import choose_held_out
 from bertzoo.training.batches import Batching
 from bertzoo.training.examples import ExampleBatches
 from bertzoo.training.recipe import WarmupThenDecay
@@ -175,7 +176,8 @@ def test_run_length_and_several_shapes(classifier, monkeypatch, capsys):
     assert (out, f"{keras.config.backend()} on" in err, "float32" in err) == ("", True, True)
     history = model.fit(X, Y, 2, 4, 0, initial_epoch=2, steps_per_epoch=3, validation_split=0.3)
     assert (int(model.optimizer.iterations), history.epoch) == (6, [2, 3])
-    assert history.history["val_loss"][-1] == pytest.approx(model.evaluate(X[7:], Y[7:])[0])
+    held = [[part[at] for at in choose_held_out("classification", X, Y, 0.3, 0)] for part in (X, Y)]
+    assert history.history["val_loss"][-1] == pytest.approx(model.evaluate(*held)[0])
 
 
 def test_callbacks_watch_whole_set_metrics(classifier, tmp_path):

@@ -9,20 +9,12 @@ from hypothesis import strategies as st
 
 import bertzoo
 from bertzoo.data.holdout import choose_held_out
-from bertzoo.data.reading import FileReader, Layout
+from bertzoo.data.layout import Layout
+from bertzoo.data.reading import FileReader
 
 pytestmark = pytest.mark.once
 X, Y = ["Fine, really", 'She said "no"', "two\nlines", "좋은 영화"], ["good", "bad", "bad", "good"]
 FRAME = pd.DataFrame({"ID": [1, 2, 3, 4], "Review": X, "Verdict": Y})
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="data.csv", written_in="utf-8", **options):
-        (tmp_path / name).write_bytes(content.encode(written_in))
-        return bertzoo.read(tmp_path / name, **options)
-
-    return write_and_read
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_no_vocabulary_is_kept_from_refused_or_held_out_text():
     model.check(["zebra zebra"] * 2, ["no", "yes"])
     with pytest.raises(ValueError, match="not one of the model's"):
         model.fit(["zebra zebra"] * 2, ["no", "maybe"])
-    model.fit([*X, *["zebra zebra"] * 6], [*Y, *Y[:6]], validation_split=0.2, epochs=1, verbose=0)
+    model.fit(X, Y, validation_data=(["zebra zebra"] * 6, Y[:6]), epochs=1, verbose=0)
     assert "cat" in model.tokenizer.vocabulary
     assert "zebra" not in model.tokenizer.vocabulary
 

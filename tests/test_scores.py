@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from bertzoo.text.entities import find_entities
+from bertzoo.text.entities import TagScheme
 from bertzoo.training import scores
 
 pytestmark = pytest.mark.once
@@ -60,7 +60,10 @@ def test_entity_scores_equal_seqevals(seed):
 
 
 def test_tags_without_prefixes_join_their_runs():
-    assert find_entities(["PER", "PER", "O", "LOC"]) == [("PER", 0, 2), ("LOC", 3, 4)]
+    assert TagScheme(["PER", "LOC", "O"]).entities(["PER", "PER", "O", "LOC"]) == [
+        ("PER", 0, 2),
+        ("LOC", 3, 4),
+    ]
 
 
 def test_squad_scores_on_worked_examples():

@@ -32,12 +32,17 @@ class BackboneModel(AtomicallySaved):
         super().__init__(**kwargs)
         self.config = config
         self.recompute = False
-
-    # What a backbone defines, besides `call`
+        self.was_trained = False  # `fit` sets it, and it is saved
 
     @property
     def trained(self) -> bool:
         """False for freshly initialised weights."""
+        return self.was_trained or self._has_moved()
+
+    # What a backbone defines, besides `call`
+
+    def _has_moved(self) -> bool:
+        """Whether the weights show training that `fit` did not do, as those from elsewhere do."""
         raise NotImplementedError
 
     @property

@@ -103,6 +103,5 @@ class BiLstm(BackboneModel):
     def attention_shape(self) -> tuple[int, int]:
         return int(self.config.pooler), 1
 
-    @property
-    def trained(self) -> bool:
-        return self.forward_layers[0].trained
+    def _has_moved(self) -> bool:
+        return any(layer.trained for layer in (*self.forward_layers, *self.backward_layers))

@@ -88,6 +88,5 @@ class Elmo(BackboneModel):
     def attention_shape(self) -> tuple[int, int]:
         return 0, 0
 
-    @property
-    def trained(self) -> bool:
-        return self.forward_layers[0].trained
+    def _has_moved(self) -> bool:
+        return any(layer.trained for layer in (*self.forward_layers, *self.backward_layers))

@@ -157,10 +157,12 @@ class Transformer(BackboneModel):
     def attention_shape(self) -> tuple[int, int]:
         return self.config.num_layers, self.config.num_heads
 
-    @property
-    def trained(self) -> bool:
-        """False for freshly initialised weights, whose biases are still zero."""
-        return bool(ops.convert_to_numpy(self.blocks[0].attention_norm.beta.value).any())
+    def _has_moved(self) -> bool:
+        # Not the embeddings', which ELECTRA's generator borrows.
+        biases = (
+            it for block in self.blocks for it in block.weights if it.name in ("beta", "bias")
+        )
+        return any(ops.convert_to_numpy(weight.value).any() for weight in biases)
 
 
 def _attention_mask(inputs: dict[str, Tensor], causal: bool) -> Tensor:

@@ -101,6 +101,7 @@ def assemble(
     model = cls(backbone, grown.with_max_length(limit), **options)
     if weights:
         fill_weights(model, family, tensors, origin)
+        backbone.was_trained = checkpoint.settings.get("bertzoo", {}).get("trained", False)
         parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
         warn_of_new_parts(parts, origin)
     return model

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -137,7 +138,8 @@ def write_files(
     """config.json, other text files, and files of tensors: all of them or none."""
     check_can_save_to(folder)
     texts = texts | {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
-    with replacing_files(folder) as draft:
+    # An earlier embedder's list of modules would make this model look like one.
+    with replacing_files(folder, remove={MODULES_FILE} - texts.keys()) as draft:
         for name, text in texts.items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text, encoding="utf-8")
@@ -147,14 +149,17 @@ def write_files(
             except safetensors.SafetensorError as error:
                 raise OSError(f"Could not write the weights to {folder}: {error}") from None
             shutil.copymode(draft / "config.json", draft / name)  # it is born private
-    if MODULES_FILE not in texts:  # an earlier embedder's would make this one look like it
-        (folder / MODULES_FILE).unlink(missing_ok=True)
 
 
 def read_keras_file(source: AnyPath) -> Task:
     if not (path := Path(source).expanduser()).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    if not zipfile.is_zipfile(path):
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_whole = archive.testzip() is None and "config.json" in archive.namelist()
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
+        is_whole = False
+    if not is_whole:
         raise ValueError(f"{path} is damaged or cut off: it is not a whole .keras archive.")
     model = keras.saving.load_model(path)
     if not isinstance(model, Task):
@@ -164,6 +169,8 @@ def read_keras_file(source: AnyPath) -> Task:
 
 def check_can_save_to(folder: Path) -> None:
     check_writable(folder)
+    if (folder / "adapter_config.json").exists():
+        raise FileExistsError(f"{folder} holds a PEFT adapter of another model. Save elsewhere.")
     config = folder / "config.json"
     if config.exists() and not re.search(rb'"(model_type|hidden_size)"', config.read_bytes()):
         raise FileExistsError(f"{config} is not a model's and would be lost. Save elsewhere.")

@@ -50,6 +50,7 @@ def model_from(checkpoint: AnyCheckpoint, *arguments: Any) -> Task:
 
 
 def write_checkpoint(model: Task, folder: Path) -> None:
+    model.check_weights()
     if isinstance(model.backbone, Transformer):
         write_folder(model.product(), folder)
     else:

@@ -12,9 +12,10 @@ from pathlib import Path
 from bertzoo.backends import backend
 from bertzoo.checkpoints.checkpoint import check_can_save_to
 from bertzoo.checkpoints.kinds import checkpoint_of, model_from
-from bertzoo.storage import AnyPath, replacing_files
+from bertzoo.storage import AnyPath, current_file, replacing_files
 from bertzoo.tasks.elsewhere import run_on_backend
 from bertzoo.tasks.task import Task, check_is_task
+from bertzoo.training.resuming import weights_digest
 
 
 def export_onnx(model: Task, folder: AnyPath) -> None:
@@ -32,7 +33,7 @@ def export_onnx(model: Task, folder: AnyPath) -> None:
     model.check_exportable()
     checkpoint = checkpoint_of(model, model.name)
     settings = checkpoint.settings
-    settings["bertzoo"] |= model.options
+    settings["bertzoo"] |= model.options | {"weights_digest": weights_digest(model)}
     if model.compute_dtype != "float32":
         model = model_from(checkpoint, None, "float32", True, {})
     texts = {
@@ -45,6 +46,12 @@ def export_onnx(model: Task, folder: AnyPath) -> None:
         run_on_backend("jax", _write_graph, model, draft / "model.onnx")
         for weights in draft.glob("*.data"):
             shutil.copymode(draft / "config.json", weights)  # it is born private
+
+
+def is_export_of(model: Task, folder: Path) -> bool:
+    """Whether the folder holds an export of these very weights."""
+    config = current_file(folder, "config.json")
+    return bool(config and weights_digest(model.product()).encode() in config.read_bytes())
 
 
 def _write_graph(model: Task, path: Path) -> None:

@@ -14,7 +14,7 @@ Settings = dict[str, Any]
 
 _MULTI_LABEL = "multi_label_classification"
 _LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
-_NOT_OPTIONS = ("format_version", "class", "task")
+_NOT_OPTIONS = ("format_version", "class", "task", "trained")
 _SCORE_ACTIVATIONS = {
     "linear": "torch.nn.modules.linear.Identity",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
@@ -162,6 +162,7 @@ def write_settings(model: Task, family: Family) -> Settings:
             "format_version": FORMAT_VERSION,
             "class": family.class_for(task),
             "task": model.task,
+            "trained": model.backbone.trained,
             # An embedder's are in sentence-transformers' files, which that library keeps current.
             **({} if model.task == "embedding" else model.options),
         },

@@ -1,5 +1,6 @@
 """The `bertzoo` command: arguments and printing over the same calls that Python makes."""
 
+import io
 import os
 import re
 import sys
@@ -64,6 +65,9 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would be cp1252
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = _show_warning
     # A command either trains a new head, or refuses it in an error of its own.
     warnings.filterwarnings("ignore", ".* has no trained ")

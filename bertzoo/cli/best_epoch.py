@@ -3,34 +3,42 @@
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from bertzoo import presets
 from bertzoo.storage import current_file
+from bertzoo.training.supervisor import AfterCheckpoint
 
 
-class SaveBestEpoch(keras.callbacks.Callback):
-    """Saves each epoch that beats the earlier ones; without validation, each epoch."""
+class SaveBestEpoch(AfterCheckpoint):
+    """Saves each epoch that beats the earlier ones; without validation, each epoch.
 
-    def __init__(self, folder: Path, score: str) -> None:
+    The save follows a checkpoint of that epoch, so the folder is never ahead of the run's history.
+    """
+
+    def __init__(self, folder: Path, score: str, columns: dict[str, Any]) -> None:
         super().__init__()
-        self.folder, self.score = folder, score
+        self.folder, self.score, self.columns = folder, score, columns
         self.epoch = 0
         self.metrics: dict[str, float] = {}
 
     def on_train_begin(self, logs: Any = None) -> None:
-        earlier = self.model.history  # of a run that resumes
+        self.model.columns = self.columns
+        earlier, best_step = self.model.history, None  # of a run that resumes
         for at, epoch in enumerate(earlier.epoch):
-            self._is_best(epoch, {name: values[at] for name, values in earlier.history.items()})
-        if self.epoch and not current_file(self.folder, "model.safetensors"):
+            if self._is_best(epoch, {name: values[at] for name, values in earlier.history.items()}):
+                best_step = earlier.history["step"][at]
+        if best_step == int(self.model.optimizer.iterations.numpy()):
+            self.on_checkpoint()  # the run may have been killed just before it did this
+        elif self.epoch and not current_file(self.folder, "model.safetensors"):
             raise FileNotFoundError(
                 f"{self.folder} has a run's checkpoints but has lost the model of its best epoch. "
-                "Delete the checkpoints to start again."
+                "Delete the folder to start again."
             )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self._is_best(epoch, logs):
-            presets.save(self.model, self.folder)
+        self.is_waiting = self._is_best(epoch, logs)
+
+    def on_checkpoint(self) -> None:
+        presets.save(self.model, self.folder)
 
     def _is_best(self, epoch: int, logs: dict[str, float]) -> bool:
         metrics = {name[4:]: value for name, value in logs.items() if name.startswith("val_")}

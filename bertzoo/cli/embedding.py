@@ -1,25 +1,34 @@
 """The commands that make sentence vectors and search with them."""
 
-import sys
+import warnings
 from collections.abc import Iterator
-from itertools import islice, tee
+from itertools import tee
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Context, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.printing import one_line, print_columns, print_json
-from bertzoo.data.texts import read_texts
-from bertzoo.data.vector_files import check_vector_output, read_vectors, write_vectors
+from bertzoo.cli.printing import one_line, print_columns, print_json, say
+from bertzoo.data.reading import Example, FileReader
+from bertzoo.data.vector_files import (
+    check_made_from,
+    check_vector_output,
+    read_vectors,
+    write_vectors,
+)
+from bertzoo.notices import warn
+from bertzoo.storage import check_not_an_input
+from bertzoo.text.nearest import unit_rows
 
 DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
 
 
 def embed(
     context: Context,
-    file: Annotated[Path, Argument(help="A .txt file of one text a line, or a table. Any size.")],
+    file: Annotated[Path, Argument(help="A .txt file of one text a line, a table or a folder.")],
     output: Annotated[Path, Option(help="A .npy, or a .parquet of row, text and vector.")],
     model: shared.Model = DEFAULT_EMBEDDER,
     pooling: shared.Pooling = None,
@@ -40,24 +49,26 @@ def embed(
 ) -> None:
     """Write a vector for each text of a file."""
     check_vector_output(output)
-    if output.resolve() == file.resolve():
-        raise ValueError(f"The output would replace {file}, and its other columns would be lost.")
-    rows, again = tee(read_texts(file, shared.layout_from(context.params, None)))
+    check_not_an_input(output, file)
+    reader = _texts_of(file, context)
     embedder = _load(model, dtype, pooling, max_length)
     if prompt is None and prompt_name is None and (prompt := embedder.role_prompt("document")):
-        print(f"Each text gets the model's prompt, {prompt!r}.", file=sys.stderr)
-    encoded = embedder.encode_chunks(
-        (row.text for row in rows), normalize or None, prompt, prompt_name
-    )
-    chunks = ((list(islice(again, len(vectors))), vectors) for vectors in encoded)
-    count = write_vectors(output, chunks, embedder.width)
-    print(f"Wrote {count:,} vectors of {embedder.width} numbers to {output}", file=sys.stderr)
+        say(f"Each text gets the model's prompt, {prompt!r}.")
+    rows, again = tee(reader)
+    texts = (x for _, x in rows if x is not None)
+    encoded = embedder.encode_chunks(texts, normalize or None, prompt, prompt_name)
+    count = write_vectors(output, again, encoded, embedder.width, reader.table.files)
+    if reader.table.unit == "line" and reader.table.roles and not reader.table.files:
+        last = max(row.number for row in reader.table.rows())
+        if last > count:
+            warn(f"Skipped {last - count:,} blank lines of {file.name}. They are not texts.")
+    say(f"Wrote {count:,} vectors of {embedder.width} numbers to {output}")
 
 
 def search(
     context: Context,
     queries: Annotated[list[str], Argument(help="One or more.")],
-    corpus: Annotated[Path, Option(help="A .txt file of one text a line, or a table. Any size.")],
+    corpus: Annotated[Path, Option(help="A .txt file of one text a line, a table or a folder.")],
     vectors: Annotated[
         Path | None, Option(help="The corpus's, from `bertzoo embed` with the same model.")
     ] = None,
@@ -76,41 +87,64 @@ def search(
     json: shared.Json = False,
 ) -> None:
     """Show the texts of a file that are closest in meaning to each query."""
-    layout = shared.layout_from(context.params, None)
-    texts: Iterator[Any] = (row.text for row in read_texts(corpus, layout))
+    reader = _texts_of(corpus, context)
     embedder = _load(model, dtype, pooling, max_length)
     if vectors:
-        first = next(texts)
-        counts = sum(map(len, read_vectors(vectors))), 1 + sum(1 for _ in texts)
-        if counts[0] != counts[1]:
-            raise ValueError(f"{vectors} has {counts[0]:,} vectors for {counts[1]:,} texts.")
-        ours = embedder.encode(first, prompt=embedder.role_prompt("document"))
-        if embedder.similarity(ours, next(read_vectors(vectors))[0]) < 0.995:
-            raise ValueError(
-                f"{vectors} was made from another text, or with another --model, pooling or prompt."
-            )
-        texts = read_vectors(vectors)
+        check_made_from(vectors, reader)
+    texts = read_vectors(vectors) if vectors else (x for _, x in _with_text(reader))
     results = embedder.search(queries, texts, top_k)
 
     wanted = {hit.index for hits in results for hit in hits}
-    found = {at: row for at, row in enumerate(read_texts(corpus, layout)) if at in wanted}
+    with warnings.catch_warnings(action="ignore"):  # the first pass has given them
+        if vectors:  # the longest text shows another max_length, whatever the hits are
+            wanted |= {0, max(enumerate(_with_text(reader)), key=lambda it: len(it[1].x))[0]}
+        found = {at: each for at, each in enumerate(_with_text(reader)) if at in wanted}
+        if vectors:
+            _check_vectors(vectors, embedder, found)
+    files = reader.table.files
     records = [
-        {
-            "query": query,
-            **hit._asdict(),
-            "row": found[hit.index].number,
-            "text": found[hit.index].text,
-        }
+        {"query": query, **hit._asdict(), "row": row.number}
+        | ({"file": files[row.number - 1]} if files else {})
+        | {"text": x}
         for query, hits in zip(queries, results, strict=True)
         for hit in hits
+        for row, x in [found[hit.index]]
     ]
     if json:
         print_json(records)
     else:
-        names = ["query"] * (len(queries) > 1) + ["score", "row", "text"]
+        names = ["query"] * (len(queries) > 1) + ["score", "file" if files else "row", "text"]
         print_columns(
             [each[name] if name == "score" else one_line(each[name]) for name in names]
             for each in records
+        )
+
+
+def _texts_of(path: Path, context: Context) -> FileReader:
+    reader = FileReader(path, shared.layout_from(context.params, None))
+    if reader.pair:
+        raise ValueError(f"{path.name} has pairs: {reader.describe()}. Choose one with --text.")
+    return reader
+
+
+def _with_text(reader: FileReader) -> Iterator[Example]:
+    return (example for example in reader if example.x is not None)
+
+
+def _check_vectors(path: Path, embedder: Any, examples: dict[int, Example]) -> None:
+    """Encode these texts again. Then a hit is right even if the file does not say what it holds."""
+    stored, first = [], 0
+    for chunk in read_vectors(path):
+        stored += [chunk[at - first] for at in sorted(examples) if 0 <= at - first < len(chunk)]
+        first += len(chunk)
+    texts = [examples[at].x for at in sorted(examples)]
+    both = [embedder.encode(texts, prompt=embedder.role_prompt("document")), np.array(stored)]
+    ours, theirs = map(unit_rows, both) if embedder.trained_for == "cosine" else both
+    # This is a cosine of 0.995, which int8 and half precision stay within.
+    if (np.linalg.norm(ours - theirs, axis=1) > 0.1 * np.linalg.norm(ours, axis=1)).any():
+        raise ValueError(
+            f"{path} was made from other texts, or with another --model, pooling, prompt or "
+            "--max-length. Run `bertzoo embed` again."
         )
 
 

@@ -1,6 +1,5 @@
 """The command that writes a model for other runtimes."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,8 @@ from typer import Option
 
 import bertzoo
 from bertzoo.cli import options as shared
+from bertzoo.cli.printing import say
+from bertzoo.cli.run_folder import model_file_in
 
 
 def export(
@@ -16,5 +17,14 @@ def export(
     task: Annotated[str | None, Option(help="By default, what the model was trained for.")] = None,
 ) -> None:
     """Write a model as ONNX, for any batch size and length."""
-    bertzoo.export_onnx(bertzoo.presets.load(model, task, dtype="float32"), output)
-    print(f"Wrote {output / 'model.onnx'}", file=sys.stderr)
+    loaded = bertzoo.presets.load(model, task, dtype="float32")
+
+    from bertzoo.checkpoints.onnx import is_export_of
+
+    if (found := model_file_in(output)) and not is_export_of(loaded, output):
+        raise FileExistsError(
+            f"{output} holds a {found} that is not from this export, and would be lost. Choose "
+            "another --output, or delete that folder."
+        )
+    bertzoo.export_onnx(loaded, output)
+    say(f"Wrote {output / 'model.onnx'}")

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.printing import print_json
+from bertzoo.cli.printing import as_text, print_json
 
 
 def generate(
@@ -38,12 +38,12 @@ def generate(
     if len(prompts) == 1 and not json:
         opening = prompts[0]  # held back, so that an error leaves stdout empty
         for part in writer.stream(prompts[0], **settings):
-            print(opening + part, end="", flush=True)
+            print(as_text(opening + part), end="", flush=True)
             opening = ""
-        print(opening)
+        print(as_text(opening))
         return
     results = zip(prompts, writer.generate(prompts, **settings), strict=True)
     if json:
         print_json({"prompt": prompt, "text": text} for prompt, text in results)
     else:
-        print("\n\n".join(prompt + text for prompt, text in results))
+        print(as_text("\n\n".join(prompt + text for prompt, text in results)))

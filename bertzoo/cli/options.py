@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from bertzoo.data.corpus import DocumentKind
-from bertzoo.data.reading import Layout
+from bertzoo.data.layout import Layout
 
 DEFAULT_MODEL = "bert-base-uncased"
 
@@ -54,11 +54,15 @@ Label = Annotated[
         help="The column of the label, score, tags, answer or translation. Or one for each label."
     ),
 ]
+LabelNames = Annotated[
+    str | None,
+    Option(metavar="NAME,NAME", help="What the labels or tags 0, 1, ... stand for, in order."),
+]
 Targets = Annotated[
     Path | None, Option(help="For translation: the file with the translation of each line.")
 ]
 EmptyLabels = Annotated[
-    bool, Option("--empty-labels", help="Multi-label: an empty cell means that no label applies.")
+    bool, Option("--empty-labels", help="An empty cell means that no label or entity applies.")
 ]
 Options = Annotated[list[str] | None, Option(help="The column of an option. Repeat it for each.")]
 Negative = Annotated[
@@ -72,7 +76,7 @@ Encoding = Annotated[str | None, Option(help="If not UTF-8: cp949, cp1252, utf-1
 Separator = Annotated[str | None, Option(help="Between cells: a character, tab or none.")]
 Header = Annotated[bool | None, Option(help="Whether the columns have names, if that is unclear.")]
 SkipMissing = Annotated[
-    bool, Option("--skip-missing", help="Drop and count the rows that lack a text or label.")
+    bool, Option("--skip-missing", help="Pass over and count the rows that lack a text or label.")
 ]
 Missing = Annotated[str | None, Option(help="A label that stands for a missing one.")]
 ExtraCells = Annotated[
@@ -82,6 +86,8 @@ ExtraCells = Annotated[
 
 def layout_from(arguments: dict[str, Any], task: str | None) -> Layout:
     """Gather the options above from a command's arguments."""
-    names = {field.name for field in dataclasses.fields(Layout)}
-    given = {name: value for name, value in arguments.items() if name in names and value != ()}
+    fields = {field.name for field in dataclasses.fields(Layout)}
+    given = {name: value for name, value in arguments.items() if name in fields and value != ()}
+    if names := given.get("labels"):
+        given["labels"] = [name.strip() for name in names.split(",")]
     return dataclasses.replace(Layout(**given), task=task)

@@ -1,18 +1,19 @@
 """The command that runs a fine-tuned model over texts or a file."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from bertzoo.cli import options as shared
+from bertzoo.cli.labelled_files import check_pairs
 from bertzoo.cli.printing import one_line, print_json
 from bertzoo.cli.training import load_fine_tuned
 from bertzoo.data.reading import FileReader
 from bertzoo.data.writing import check_output, unique_names, write_records
 from bertzoo.notices import progress_bar
+from bertzoo.storage import check_not_an_input
 
 _ROWS_AT_ONCE = 4096
 
@@ -26,7 +27,7 @@ def predict(
         list[str] | None,
         Argument(help="One example: a text, a pair, QUESTION CONTEXT, or CONTEXT OPTION..."),
     ] = None,
-    file: Annotated[Path | None, Option(help="A file of examples, of any size.")] = None,
+    file: Annotated[Path | None, Option(help="A file or folder of examples, of any size.")] = None,
     output: Annotated[
         Path | None, Option(help="A .csv, .tsv or .jsonl for the file's columns and the results.")
     ] = None,
@@ -51,6 +52,7 @@ def predict(
         )
     if output:
         check_output(output)
+        check_not_an_input(output, file)
     tuned = load_fine_tuned(model, dtype, no_answer)
     if tuned.task == "embedding":
         raise ValueError(
@@ -59,7 +61,9 @@ def predict(
     if num_beams > 1 and tuned.task != "translation":
         raise ValueError(f"--num-beams is for translation, and {model} is for {tuned.task}.")
     if file:
-        reader = FileReader(file, shared.layout_from(context.params, tuned.task), labelled=False)
+        layout = shared.layout_from(context.params, tuned.task)
+        reader = FileReader(file, layout, trained_on=tuned.columns)
+        check_pairs(reader, tuned)
         records = _stream(tuned, reader, num_beams, with_columns=bool(output))
     else:
         records = iter(_results(tuned, [_example(tuned.task, texts or [])], num_beams))
@@ -86,17 +90,18 @@ def _example(task: str, texts: list[str]) -> Any:
 
 
 def _stream(model: Any, reader: FileReader, beams: int, with_columns: bool) -> Iterator[Record]:
-    examples = iter(reader)
+    """A record for every row. One that lacks its text has no values for the results."""
+    unscored: Record = {}
     with progress_bar(None, "row") as bar:
-        while chunk := list(islice(examples, _ROWS_AT_ONCE)):
-            results = _results(model, [example.x for example in chunk], beams)
-            names = unique_names(
-                [*reader.table.names, *(f"predicted_{name}" for name in results[0])]
-            )
-            for example, result in zip(chunk, results, strict=True):
-                row = example.row
-                given = map(row.record.get, reader.table.names) if row.record else row.cells
-                cells = [*given, *result.values()]
+        for chunk in reader.chunks(_ROWS_AT_ONCE):
+            x = [example.x for example in chunk if example.x is not None]
+            results = _results(model, x, beams) if x else []
+            unscored, scored = unscored or dict.fromkeys(results[0]), iter(results)
+            names = unique_names([*reader.table.names, *(f"predicted_{it}" for it in unscored)])
+            for row, given in chunk:
+                result = unscored if given is None else next(scored)
+                own = map(row.record.get, reader.table.names) if row.record else row.cells
+                cells = [*own, *result.values()]
                 yield dict(zip(names, cells, strict=True)) if with_columns else result
             bar.update(len(chunk))
 
@@ -131,4 +136,4 @@ def _readable(value: Any) -> str:
         return "; ".join(map(_readable, value))
     if isinstance(value, dict):
         return " ".join(map(_readable, value.values()))
-    return f"{value:.3f}" if isinstance(value, float) else one_line(value)
+    return f"{value:.3f}" if isinstance(value, float) else one_line("" if value is None else value)

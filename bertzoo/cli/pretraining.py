@@ -9,7 +9,7 @@ import bertzoo
 from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import print_metrics
-from bertzoo.cli.run_folder import RunFolder
+from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.data.corpus import Corpus
 
 _VALIDATION_BATCHES = 20
@@ -83,6 +83,7 @@ def pretrain(
         raise ValueError("Pass either --epochs or --steps, not both.")
     reading = {"document": document, "title": title, "text": text or None, "encoding": encoding}
     corpus, held_out = _corpora(paths, validation, output, reading)
+    check_is_own_folder(output, model, *corpus.files, *(validation or ()))
     run = RunFolder(output, seed, tensorboard)
 
     from bertzoo.checkpoints.kinds import transformer_family

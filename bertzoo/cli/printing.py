@@ -1,13 +1,22 @@
-"""Results on stdout."""
+"""Results on stdout, and remarks on stderr. A terminal is never handed a control code."""
 
 import json
+import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+# Control codes but for tab and newline, and those that reverse the direction of writing.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def say(message: object) -> None:
+    print(one_line(message), file=sys.stderr)
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     for record in records:
-        print(json.dumps(record, ensure_ascii=False))
+        print(as_text(json.dumps(record, ensure_ascii=False)))
 
 
 def print_columns(rows: Iterable[Iterable[Any]]) -> None:
@@ -15,7 +24,8 @@ def print_columns(rows: Iterable[Iterable[Any]]) -> None:
     from rich.cells import cell_len
 
     cells = [
-        [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows
+        [f"{cell:.3f}" if isinstance(cell, float) else as_text(str(cell)) for cell in row]
+        for row in rows
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -36,4 +46,9 @@ def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
 
 
 def one_line(message: object) -> str:
-    return " ".join(str(message).split())
+    return as_text(" ".join(str(message).split()))
+
+
+def as_text(text: str) -> str:
+    """With each control code written out, as JSON writes it."""
+    return _CONTROL.sub(lambda code: f"\\u{ord(code[0]):04x}", text)

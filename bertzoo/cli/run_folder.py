@@ -1,15 +1,45 @@
 """The `--output` of a training command: the model, `checkpoints/`, `log.csv` and `tensorboard/`."""
 
 import random
-import sys
 from pathlib import Path
 from typing import Any
 
 import bertzoo
 from bertzoo.checkpoints.tokenizer_files import tokenizer_files
+from bertzoo.cli.printing import say
 from bertzoo.data.corpus import Corpus
-from bertzoo.storage import replacing_files
+from bertzoo.storage import check_not_an_input, check_writable, current_file, replacing_files
 from bertzoo.text.tokenizer import Tokenizer
+
+_MODEL_FILES = (
+    *("config.json", "model.safetensors", "pytorch_model.bin", "model.onnx", "modules.json"),
+    *("tokenizer.json", "tokenizer_config.json", "adapter_config.json"),
+)
+
+
+def model_file_in(folder: Path) -> str | None:
+    """One that a save to this folder would replace, or make useless."""
+    return next((name for name in _MODEL_FILES if current_file(folder, name)), None)
+
+
+def check_is_own_folder(output: Path, model: str | None, *inputs: Any) -> None:
+    """A run may replace only what it wrote. Whether the checkpoints are its own, `fit` checks."""
+    check_writable(output)
+    check_not_an_input(output, *inputs)
+    if model and model_file_in(output) and Path(model).exists() and output.samefile(model):
+        raise FileExistsError(f"{output} is the model to start from. Choose another --output.")
+    # A run saves no model before its first checkpoint, and no log before it has that folder.
+    checkpoints, log = output / "checkpoints", output / "log.csv"
+    found = None if any(checkpoints.glob("step-*.safetensors")) else model_file_in(output)
+    if log.exists():
+        header = log.read_bytes().partition(b"\n")[0]
+        is_ours = checkpoints.is_dir() and (not header or b"tokens_per_second" in header)
+        found = found or (None if is_ours else log.name)
+    if found:
+        raise FileExistsError(
+            f"{output} holds a {found} that is not from this run, and would be lost. Choose "
+            "another --output, or delete that folder."
+        )
 
 
 class RunFolder:
@@ -28,7 +58,7 @@ class RunFolder:
 
     def say(self, message: str) -> None:
         if self.is_first_process:
-            print(message, file=sys.stderr)
+            say(message)
 
     def loggers(self) -> list[Any]:
         import keras

@@ -8,16 +8,23 @@ from typer import Argument, Context, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.labelled_files import LabelledFile
+from bertzoo.cli.labelled_files import (
+    check_pairs,
+    fit_to,
+    is_multi_label,
+    labels_for_a_model,
+    read_labelled,
+)
 from bertzoo.cli.printing import print_metrics
-from bertzoo.cli.run_folder import RunFolder
+from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.data.holdout import choose_held_out
-from bertzoo.data.reading import FILE_TASKS, TaskName
-from bertzoo.storage import check_writable
+from bertzoo.data.layout import FILE_TASKS, TaskName
 
 _SELF_SUPERVISED = ("generation", "pretraining", "replaced-tokens", "two-way-language-model")
 
-File = Annotated[Path, Argument(help="CSV, TSV, JSON Lines, Parquet, Excel, CoNLL or SQuAD JSON.")]
+File = Annotated[
+    Path, Argument(help="A table, CoNLL, SQuAD, span annotations, fastText, or a folder of texts.")
+]
 
 
 def train(
@@ -65,6 +72,7 @@ def train(
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
+    labels: shared.LabelNames = None,
     targets: shared.Targets = None,
     options: shared.Options = None,
     negative: shared.Negative = None,
@@ -80,16 +88,17 @@ def train(
     json: shared.Json = False,
 ) -> None:
     """Fine-tune a model on a labelled file, and save its best epoch. Run it again to resume."""
-    check_writable(output)
+    check_is_own_folder(output, model, file, validation, targets, validation_targets)
     if validation_targets and not validation:
         raise ValueError("--validation-targets needs --validation.")
     kind = _kind_of_file(task, objective)
     layout = shared.layout_from(context.params, kind)
-    data = LabelledFile.read(file, layout)
-    held_layout = dataclasses.replace(layout, targets=validation_targets)
-    held = LabelledFile.read(validation, held_layout) if validation else None
+    data = read_labelled(file, layout)
+    columns = data.reader.columns()
+    held_layout = dataclasses.replace(layout, targets=validation_targets, labels=data.label_names)
+    held = read_labelled(validation, held_layout, columns) if validation else None
 
-    labels = sorted(data.label_counts()) or None
+    model_labels = labels_for_a_model(data)
     given = {
         "freeze": freeze or None,
         "layer_mix": layer_mix or None,
@@ -101,17 +110,21 @@ def train(
         "attention": attention,
     }
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if labels and not objective:
-        settings["labels"] = labels
+    if model_labels and not objective:
+        settings["labels"] = model_labels
+    if task == "tagging":
+        settings["numbered_tags"] = bool(data.label_names)
     if task == "classification":
-        settings["multi_label"] = data.has_label_lists
+        settings["multi_label"] = is_multi_label(data)
     run = RunFolder(output, seed, tensorboard)
     model = model or ("seq2seq-luong" if task == "translation" else shared.DEFAULT_MODEL)
     tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
     if objective:
-        tuned = bertzoo.Siamese(tuned, objective, labels, margin=margin)
+        tuned = bertzoo.Siamese(tuned, objective, model_labels, margin=margin)
     for each in filter(None, (data, held)):
-        each.fit_to(tuned)
+        fit_to(each, tuned)
+    if held and bool(held.reader.pair) != bool(data.reader.pair):
+        raise ValueError(f"Of {file.name} and {held.table.path.name}, only one has pairs.")
 
     x, y = data.x, data.y
     validation_data: Any = held and (held.x, held.y)
@@ -126,7 +139,7 @@ def train(
 
     from bertzoo.cli.best_epoch import SaveBestEpoch
 
-    best = SaveBestEpoch(output, tuned.main_score)
+    best = SaveBestEpoch(output, tuned.main_score, columns)
     tuned.fit(
         x,
         y,
@@ -159,6 +172,7 @@ def evaluate(
     text: shared.Text = None,
     pair: shared.Pair = None,
     label: shared.Label = None,
+    labels: shared.LabelNames = None,
     targets: shared.Targets = None,
     options: shared.Options = None,
     negative: shared.Negative = None,
@@ -187,12 +201,9 @@ def evaluate(
     if kind == "embedding":
         tuned = bertzoo.Siamese(tuned, objective or "sts")
         kind = _kind_of_file(kind, tuned.objective)
-    data = LabelledFile.read(file, shared.layout_from(context.params, kind))
-    if getattr(tuned, "multi_label", False) and not data.has_label_lists:
-        raise ValueError(
-            "This model is multi-label. Name the labels' separator with --multi-label."
-        )
-    data.fit_to(tuned)
+    data = read_labelled(file, shared.layout_from(context.params, kind), tuned.columns)
+    check_pairs(data.reader, tuned)
+    fit_to(data, tuned)
     print_metrics(tuned.evaluate(data.x, data.y, return_dict=True), json)
 
 

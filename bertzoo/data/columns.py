@@ -1,136 +1,137 @@
 """Which column is which: by the user's word, by a usual name, or as the only one that fits."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import NoReturn
 
-from bertzoo.data.table import Row, Table, is_blank
+from bertzoo.data import names as usual
+from bertzoo.data.cells import is_number
+from bertzoo.data.layout import Column
+from bertzoo.data.names import plain_name
+from bertzoo.data.table import Table
 from bertzoo.notices import warn
 
-Column = str | int
-Columns = Column | Sequence[Column]
-
-_TEXT_NAMES = {
-    "text",
-    "sentence",
-    "document",
-    "review",
-    "word",
-    "words",
-    "token",
-    "tokens",
-    "텍스트",
-    "문장",
-}
-_PAIR_NAMES = (
-    ("sentence1", "sentence2"),
-    ("text1", "text2"),
-    ("texta", "textb"),
-    ("1string", "2string"),
-    ("question1", "question2"),
-    ("premise", "hypothesis"),
-    ("question", "context"),
-    ("question", "sentence"),
-    ("query", "passage"),
-    ("anchor", "positive"),
-    ("query", "positive"),
-    ("text", "pair"),
-)
-_LABEL_NAMES = {
-    *("label", "labels", "goldlabel", "target", "class", "score", "answer", "answers"),
-    *("tag", "tags", "nertags", "upos", "레이블", "라벨"),
-}
-KNOWN_NAMES = _TEXT_NAMES | _LABEL_NAMES | {name for pair in _PAIR_NAMES for name in pair}
-
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
-
-
-def plain_name(name: str) -> str:
-    """A column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold()) or name
-
-
-def is_number(cell: Any) -> bool:
-    return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
+_SPAN = re.compile(r"""\[\s*(array\()?[\[(]['"]?\d+['"]?[\s,]+['"]?\d+|.*['"]start(_offset)?['"]""")
 
 
 def is_position(column: Column) -> bool:
     return bool(re.fullmatch(r"-?\d+", str(column)))
 
 
-def listed(columns: Columns | None) -> list[Column]:
-    return [] if columns is None else [columns] if isinstance(columns, Column) else list(columns)
-
-
 class Chooser:
-    """Chooses columns from a table's first rows. No column is chosen twice without being asked."""
+    """Chooses columns by all their cells. No column is chosen twice without being asked."""
 
-    def __init__(self, table: Table, sample: list[Row]) -> None:
+    def __init__(self, table: Table) -> None:
         self.table, self.names = table, [plain_name(name) for name in table.names]
-        self.values = [
-            [row.cells[at] for row in sample if at < len(row.cells) and not is_blank(row.cells[at])]
-            for at in range(len(table.names))
-        ]
-        self.taken: set[int] = set()
-        self.free = [at for at, values in enumerate(self.values) if 2 * len(values) >= len(sample)]
+        self.free = list(range(len(self.names)))
 
-    def given(self, columns: Columns | None) -> list[int]:
+    def given(self, columns: Iterable[Column]) -> list[int]:
         """The positions of columns that the user gave by name, or by position from 0."""
-        return self._take([self._position(column) for column in listed(columns)])
+        return self._take([self._position(column) for column in columns])
 
-    def texts(self, alone: bool) -> tuple[list[int], list[int]]:
+    def named(self, names: Iterable[str]) -> list[int]:
+        return [at for at in self.free if self.names[at] in names]
+
+    def task(self, text: list[int], label: list[int]) -> str | None:
+        """The task that the columns show, if they do. `text` and `label` are those given."""
+        names, profiles = set(self.names), self.table.profiles
+        answers = [self.names[at] for at in label] or names - usual.LABELS
+        if {"question", "context"} <= names and {"answer", "answers"} & set(answers):
+            return "multiple-choice" if self._options() else "question-answering"
+        has_words = any(profiles[at].is_structured for at in text or self.named(usual.TEXTS))
+        return "tagging" if has_words or any(map(self._has_spans, label or self.free)) else None
+
+    def texts(self, task: str | None, alone: bool) -> tuple[list[int], list[int]]:
         """The text column and, unless `alone`, the second of a pair if the table is of pairs."""
-        if not alone:
-            for pair in _PAIR_NAMES:
-                if set(pair) <= {self.names[at] for at in self.free}:
-                    return self.given(pair[0]), self.given(pair[1])
-        found = [at for at in self.free if self.names[at] in _TEXT_NAMES]
-        if any(map(self._is_prose, self.free)):  # then a "words" or "tokens" of numbers is a count
-            found = [at for at in found if not all(map(is_number, self.values[at]))]
-        unnamed = [at for at in self.free if self.names[at] not in _LABEL_NAMES]
-        found = found or [at for at in unnamed if self._is_prose(at)]
-        found = found or [at for at in unnamed if not all(map(is_number, self.values[at]))]
+        if found := self.table.roles.get("text"):
+            return self._take(found), []
+        free = {self.names[at] for at in self.free}
+        pairs = [] if alone else [pair for pair in usual.PAIRS if free.issuperset(pair)]
+        if len(pairs) > 1:
+            self._refuse("second text", self.free, "--text and --pair")
+        if pairs:
+            return self.given(pairs[0][:1]), self.given(pairs[0][1:])
+        profiles = self.table.profiles
+        most = max(profile.filled for profile in profiles)
+        others = [at for at in self.free if self.names[at] not in usual.LABELS]
+        prose = [at for at in others if profiles[at].is_prose and not profiles[at].is_structured]
+        # Beside prose, a "words" or "tokens" of numbers is a count.
+        found = [at for at in self.named(usual.TEXTS) if not (prose and profiles[at].is_numeric)]
+        found = self._not_duplicates(found, task)
+        full = [at for at in others if 2 * profiles[at].filled >= most]
+        found = found or [at for at in full if at in prose]
+        found = found or [
+            at for at in full if not (profiles[at].is_numeric or self.names[at] in usual.ANY_LABEL)
+        ]
+        unused = [at for at in prose if at not in found]
+        if len(found) == 1:
+            # A column that is filled only where the text is missing may be the text, renamed.
+            gaps = most - profiles[found[0]].filled
+            found += [at for at in unused if profiles[at].filled <= gaps]
+            found += [at for at in unused if task == "multiple-choice" and at in full]
         if len(found) != 1:
             self._refuse("text", found, "--text, and the second text of a pair with --pair")
-        self._take(found)
-        if not alone and (
-            unused := [at for at in unnamed if at in self.free and self._is_prose(at)]
-        ):
+        if not alone and (unused := [at for at in unused if at in full]):
             warn(
                 f"The text is {self.table.names[found[0]]!r} alone. To use "
                 f"{self.table.names[unused[0]]!r} too, name both with --text or --pair."
             )
-        return found, []
+        return self._take(found), []
 
-    def named_labels(self) -> list[int]:
-        named = [at for at, name in enumerate(self.names) if name in _LABEL_NAMES]
-        return [at for at in named if at not in self.taken]
+    def named_label(self, task: str | None) -> list[int]:
+        """The label's column if its name or its cells leave no doubt, or else none."""
+        found = self.table.roles.get("label") or []
+        if task == "tagging":
+            found = found or list(filter(self._has_spans, self.free))
+        found = found or self.named(usual.LABELS | usual.TASK_LABELS.get(task or "", set()))
+        if task is None:
+            found += [at for at in self.named(["score"]) if self._has_fractions(at)]
+        if len(found) > 1 or (task is None and found and self._is_confidence(found[0])):
+            self._refuse("label", self.free, "--label")
+        return self._take(found)
 
-    def negatives(self) -> list[int]:
-        named = [
-            at for at, name in enumerate(self.names) if re.fullmatch(r"(hard)?negatives?\d*", name)
-        ]
-        return self._take([at for at in named if at not in self.taken])
+    def only_label(self, task: str | None) -> list[int]:
+        """The one column left that could be the label."""
 
-    def label(self, is_text: bool = False) -> list[int]:
-        found = self.named_labels() or [
-            at
-            for at in self.free
-            if (self._is_prose(at) if is_text else not (self._is_id(at) or self._is_prose(at)))
-        ]
-        if len(found) != 1:
+        def fits(at: int) -> bool:
+            profile = self.table.profiles[at]
+            if task == "translation":
+                return profile.is_prose
+            if task == "regression":
+                return 2 * profile.numbers > profile.filled and not self._is_id(at, task)
+            is_text = profile.is_prose and not profile.is_structured
+            is_named = self.names[at] in usual.ANY_LABEL
+            return bool(profile.filled) and (is_named or not (is_text or self._is_id(at, task)))
+
+        if len(found := list(filter(fits, self.free))) != 1:
             self._refuse("label", found, "--label")
         return self._take(found)
 
+    def negatives(self) -> list[int]:
+        return self._take(self._matching(r"(hard)?negatives?\d*"))
+
     def options(self) -> list[int]:
-        found = [at for at, name in enumerate(self.names) if re.match("option|choice|ending", name)]
-        if not found:
+        if not (found := self._options()):
             self._refuse("options", found, "--options, once for each")
         return self._take(found)
 
+    def _options(self) -> list[int]:
+        """In the order of their numbers or letters, which is what an answer refers to."""
+        found = self._matching(r"(option|choice|ending)(\d+|[a-z])")
+        return sorted(found, key=lambda at: (len(self.names[at]), self.names[at]))
+
+    def _matching(self, pattern: str) -> list[int]:
+        return [at for at in self.free if re.fullmatch(pattern, self.names[at])]
+
+    def _not_duplicates(self, found: list[int], task: str | None) -> list[int]:
+        """Of a text and the list of its words, the one that the tags or spans belong to."""
+        lists = [at for at in found if self.table.profiles[at].is_structured]
+        if len(found) != 2 or len(lists) != 1:
+            return found
+        by_word = task == "tagging" and not any(map(self._has_spans, range(len(self.names))))
+        return lists if by_word else [at for at in found if at not in lists]
+
     def _take(self, positions: list[int]) -> list[int]:
-        self.taken.update(positions)
         self.free = [at for at in self.free if at not in positions]
         return positions
 
@@ -147,19 +148,32 @@ class Chooser:
             return found[0]
         raise ValueError(f"{self.table.path.name} has no column {column!r}. {self._describe()}")
 
-    def _is_prose(self, at: int) -> bool:
-        values = [str(value) for value in self.values[at]]
-        wordy = sum(" " in value.strip() or not value.isascii() for value in values)
-        is_varied = len(set(values)) > min(len(values) / 4, 20)
-        is_long = sum(map(len, values)) > 20 * len(values)
-        return 2 * wordy > len(values) and (is_varied or is_long)
+    def _has_spans(self, at: int) -> bool:
+        profile = self.table.profiles[at]
+        is_other = self.names[at] in {*usual.WORDS, "answers", "sents", "relations", "offsets"}
+        return profile.is_structured and not is_other and any(map(_SPAN.match, profile.counts))
 
-    def _is_id(self, at: int) -> bool:
-        values = [str(value) for value in self.values[at]]
-        named_so = re.search(r"(^|[\W_])(id|index|idx)$", self.table.names[at], re.IGNORECASE)
-        is_key = len(set(values)) == len(values) > 5 and not any("." in value for value in values)
-        counts_rows = len(values) > 3 and values == list(map(str, range(len(values))))
-        return bool(named_so) or is_key or counts_rows
+    def _has_fractions(self, at: int) -> bool:
+        values = filter(is_number, self.table.profiles[at].counts)
+        return any(re.search(r"[.,]\d*[1-9]", value) for value in values)
+
+    def _is_confidence(self, at: int) -> bool:
+        """Whether this is a score beside a class, so that either could be the label."""
+        classes = ("sentiment", "category", "intent", "topic", "emotion", "polarity")
+        return self.names[at] == "score" and bool(self.named(classes))
+
+    def _is_id(self, at: int, task: str | None) -> bool:
+        profile = self.table.profiles[at]
+        values = list(profile.counts)
+        if re.search(r"(^|[\W_])(id|index|idx)$|^unnamed: 0$", self.table.names[at], re.IGNORECASE):
+            return True
+        is_key = len(values) == profile.counts.total() > 5 and not self._has_fractions(at)
+        counts_rows = profile.filled > 3 and any(
+            values == list(map(str, range(first, first + profile.counts.total())))
+            for first in (0, 1)[: 1 + (profile.filled > 5)]
+        )
+        # Prices and the like may all differ too, and so may lists.
+        return counts_rows or (is_key and task != "regression" and not profile.is_structured)
 
     def _refuse(self, role: str, found: list[int], flag: str) -> NoReturn:
         doubt = (
@@ -171,7 +185,9 @@ class Chooser:
 
     def _describe(self) -> str:
         columns = [
-            f"{at} {name}" if name != str(at) else f"{at} ({str(next(iter(values), ''))[:24]!r})"
-            for at, (name, values) in enumerate(zip(self.table.names, self.values, strict=True))
+            f"{at} {name}" if name != str(at) else f"{at} ({next(iter(profile.counts), '')[:24]!r})"
+            for at, (name, profile) in enumerate(
+                zip(self.table.names, self.table.profiles, strict=True)
+            )
         ]
         return f"The columns are: {', '.join(columns)}."

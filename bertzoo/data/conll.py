@@ -1,86 +1,115 @@
 """CoNLL and CoNLL-U: a word a line, and an empty line after each sentence."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
-from bertzoo.data.columns import KNOWN_NAMES, plain_name
 from bertzoo.data.lines import read_lines
+from bertzoo.data.names import ANY_LABEL, TEXTS, plain_name
 from bertzoo.data.table import Row, Table
+from bertzoo.text.entities import TagScheme, is_entity_tag
+
+CONLL_SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes")
 
 _CONLLU_NAMES = ["id", "words", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_ENTITY_TAG = re.compile(r"O|[BIESLU][-_]\S+")
-
-Sentence = list[tuple[int, list[str]]]  # each word's line number and fields
+_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")  # with CoNLL-U's ranges (3-4) and empty nodes (8.1)
+_CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
 
 
 def looks_like_conll(path: Path, encoding: str | None, is_for_tagging: bool) -> bool:
     """Whether a .txt or .tsv file has a word a line, rather than a row of a table."""
-    sentences = list(_sentences(islice(read_lines(path, encoding), 300)))
-    lines = [fields for sentence in sentences for _, fields in sentence]
-    if is_for_tagging:
-        return not any(" " in fields[-1] for fields in lines)
-    return len(sentences) > 1 and all(f[1:] and _ENTITY_TAG.fullmatch(f[-1]) for f in lines[1:])
+    words, marks, breaks = 0, 0, 0
+    for line in read_lines(path, encoding):
+        breaks += bool(words and not line.strip())
+        if not line.strip() or line.startswith(("#", "-DOCSTART-")):
+            continue
+        *others, last = _fields(line)
+        words += 1
+        tags = list(filter(is_entity_tag, [*others, last][1:]))
+        marks += any(tag != "-" for tag in tags)
+        # The first line may be a header.
+        if words > 1 and (" " in last or last[:1] == "[" or not (is_for_tagging or tags)):
+            return False
+    return is_for_tagging or bool(breaks and marks)
 
 
 def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
     """A row a sentence. Each cell is a list: one column of the file, for each of its words."""
-    sentences = _sentences(read_lines(path, encoding))
-    first = next(sentences, [])
-    if first and (header or (header is None and _is_header(first[0][1]))):
-        first = first[1:] or next(sentences, [])
-    if not first:
+    lines = [
+        (number, _fields(line) if line.strip() else [])
+        for number, line in enumerate(read_lines(path, encoding), start=1)
+        if not line.startswith("-DOCSTART-")
+    ]
+    sure = [fields for _, fields in lines if fields and not fields[0].startswith("#")]
+    if not sure:
         raise ValueError(f"{path.name} is empty.")
-    fields = first[0][1]
-    is_conllu = len(fields) == len(_CONLLU_NAMES) and fields[0][:1].isdigit()
-    names = _CONLLU_NAMES if is_conllu else _names(first)
+    names = sure.pop(0) if header or (header is None and _is_header(sure[0])) else None
+    width = Counter(map(len, sure)).most_common(1)[0][0] if sure else len(names or "")
+    columns = list(zip(*(fields for fields in sure if len(fields) == width), strict=True))
+    is_numbered = width > 2 and all(map(_WORD_NUMBER.fullmatch, columns[0] if sure else ()))
+    is_conllu = is_numbered and width == len(_CONLLU_NAMES)
+    tags = [3] if is_conllu else _tag_columns(columns, first=1 + is_numbered)
+    seen = set(columns[tags[0]]) if tags else set(columns[-1] if sure else ())
 
-    def rows() -> Iterator[Row]:
-        for sentence in chain([first], sentences):
-            for number, each in sentence:
-                if len(each) != len(fields) or (len(each) > 1 and not each[-1]):
-                    raise ValueError(
-                        f"{path.name}, line {number} has {len(list(filter(None, each)))} "
-                        f"columns, and the first word has {len(fields)}."
-                    )
-            # CoNLL-U's ranges (3-4) and empty nodes (8.1) are not words.
-            words = [each for _, each in sentence if not is_conllu or each[0].isdigit()]
-            yield Row(sentence[0][0], [list(column) for column in zip(*words, strict=True)])
+    def is_comment(fields: list[str]) -> bool:
+        """A line that starts with # may also be that word, or a hashtag, and its tags."""
+        if fields is names or not fields[0].startswith("#"):
+            return fields is names
+        if is_numbered or len(fields) != width or " " in fields[0] or "=" in fields[1:2]:
+            return True
+        tag = fields[tags[0] if tags else -1]
+        return not (tag in seen or is_entity_tag(tag) or (not tags and tag == tag.upper()))
 
-    return Table(path, names, rows(), task="tagging")
+    rows = []
+    for is_text, block in groupby(lines, lambda line: bool(line[1])):
+        words = [(number, fields) for number, fields in block if is_text]
+        first = next((at for at, (_, fields) in enumerate(words) if not is_comment(fields)), None)
+        if first is None:
+            continue
+        words = [each for each in words[first:] if not (is_numbered and is_comment(each[1]))]
+        for number, fields in words:
+            if len(fields) != width:
+                raise ValueError(
+                    f"{path.name}, line {number} has {len(fields)} columns, and the other words "
+                    f"have {width}."
+                )
+        kept = [fields for _, fields in words if not is_conllu or fields[0].isdigit()]
+        rows.append(Row(words[0][0], [list(column) for column in zip(*kept, strict=True)]))
+
+    roles = {"text": [int(is_numbered)], "label": tags or [width - 1] * (width > 1)}
+    usual = {roles["text"][0]: "words", **dict.fromkeys(roles["label"], "tags")}
+    if is_conllu:
+        names = _CONLLU_NAMES
+    elif not names or len(names) != width:
+        names = [usual.get(at, str(at)) for at in range(width)]
+    return Table(path, names, lambda: rows, task="tagging", roles=roles)
+
+
+def _fields(line: str) -> list[str]:
+    word, *rest = line.rstrip().split("\t") if "\t" in line else line.split()
+    return [word, *map(str.strip, rest)]  # the word may be a space
 
 
 def _is_header(fields: list[str]) -> bool:
-    return len({plain_name(field) for field in fields} & KNOWN_NAMES) > 1
+    names = set(map(plain_name, fields))
+    is_word = any(field.isdigit() or is_entity_tag(field) for field in fields)
+    return bool(names & TEXTS and names & (ANY_LABEL | {"pos"})) and not is_word
 
 
-def _names(sentence: Sentence) -> list[str]:
-    """The words are first, or after their numbers. The tags are the last column of entity tags."""
-    columns = list(zip(*(fields for _, fields in sentence), strict=False))
-    names = [str(index) for index in range(len(sentence[0][1]))]
-    is_numbered = len(names) > 2 and all(each == str(n) for n, each in enumerate(columns[0], 1))
-    tagged = [at for at, column in enumerate(columns) if all(map(_ENTITY_TAG.fullmatch, column))]
-    names[max([at for at in tagged if at > is_numbered], default=-1)] = "tags"
-    names[is_numbered] = "words"
-    return names
+def _tag_columns(columns: list[tuple[str, ...]], first: int) -> list[int]:
+    """Those of entity tags, less CoNLL-2003's phrase chunks and GermEval's nested entities."""
+    marked, chunks = {}, set()
+    for at, column in enumerate(columns[first:], first):
+        tags = set(column)
+        if tags != {"-"} and all(map(is_entity_tag, tags)):
+            scheme = TagScheme(tags)
+            marked[at] = {word for word, tag in enumerate(column) if tag != scheme.outside}
+            chunks |= {at} if scheme.kinds and scheme.kinds <= _CHUNKS else set()
+    found = [at for at in marked if at not in chunks] or list(marked)
+    found = [at for at in found if marked[at]] or found[:1]
 
+    def is_nested(at: int) -> bool:
+        return any(10 * len(marked[at] - marked[o]) < len(marked[at]) for o in found if o < at)
 
-def _sentences(lines: Iterable[str]) -> Iterator[Sentence]:
-    sentence: Sentence = []
-    for number, line in enumerate(chain(lines, [""]), start=1):
-        if not line.strip():
-            if sentence:
-                yield sentence
-            sentence = []
-        elif sentence or not _is_comment(line.rstrip()):
-            word, *rest = line.rstrip().split("\t") if "\t" in line else line.split()
-            sentence.append((number, [word, *map(str.strip, rest)]))  # the word may be a space
-
-
-def _is_comment(line: str) -> bool:
-    """For a line before a sentence. One that starts with # may also be that word and its tags."""
-    if line.startswith("-DOCSTART-"):
-        return True
-    is_word = "=" not in line and line.startswith("# ") and _ENTITY_TAG.fullmatch(line.split()[-1])
-    return bool(re.match(r"#+( |$)", line)) and not is_word
+    return [at for at in found if not is_nested(at)]

@@ -10,10 +10,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Literal, get_args
 
-from bertzoo.data.columns import Columns
 from bertzoo.data.formats import TABLE_SUFFIXES
-from bertzoo.data.lines import format_suffix, has_tabs, read_lines
-from bertzoo.data.reading import FileReader, Layout
+from bertzoo.data.layout import Columns, Layout
+from bertzoo.data.lines import format_suffix, has_tabs, read_text_lines
+from bertzoo.data.reading import FileReader
 from bertzoo.notices import did_you_mean
 from bertzoo.storage import AnyPath
 from bertzoo.text.sentences import split_sentences
@@ -117,18 +117,14 @@ class Corpus:
 
     def _records(self, path: Path) -> Iterator[list[str]]:
         layout = Layout(text=self.text, encoding=self.encoding, skip_missing=True)
-        for example in FileReader(path, layout, labelled=False):
-            parts = [example.x] if isinstance(example.x, str) else example.x
-            if not all(isinstance(part, str) for part in parts):
-                raise ValueError(f"In {path.name}, the column {self.text} does not hold text.")
-            yield ["\n".join(parts)]
+        for _, x in FileReader(path, layout):
+            if x is not None:
+                yield [x if isinstance(x, str) else "\n".join(x)]
 
     def _numbered_parts(self, path: Path) -> Iterator[tuple[int, str]]:
         """The lines that have text, or parts of long ones, each with its document's number."""
         number, begins_line = 0, True
-        for part in read_lines(path, self.encoding, _LONGEST_PART):
-            if "\0" in part:
-                raise ValueError(f"{path} is binary, or UTF-16 without --encoding. It is not text.")
+        for part in read_text_lines(path, self.encoding, _LONGEST_PART):
             is_blank = begins_line and not part.strip()
             if begins_line and self._title:
                 number += bool(self._title.match(part.strip()))

@@ -1,41 +1,51 @@
-"""Opening a file of any format as a table."""
+"""Opening a file of any format, or a folder, as a table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
-from bertzoo.data import conll, records
+from bertzoo.data import conll, plain_text, records, word_rows
 from bertzoo.data.delimited import read_delimited
+from bertzoo.data.folders import read_folder
 from bertzoo.data.header import with_header
-from bertzoo.data.lines import format_suffix
-from bertzoo.data.table import Row, Table
+from bertzoo.data.layout import Layout
+from bertzoo.data.lines import format_suffix, has_tabs, read_lines
+from bertzoo.data.table import Table
+from bertzoo.data.workbooks import WORKBOOK_SUFFIXES, read_sheet
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_CONLL = (".conll", ".conllu", ".bio", ".iob", ".iob2")
-_REFUSED = (".xml", ".html", ".pdf", ".docx", ".zip")
+_REFUSED = (".xml", ".html", ".pdf", ".doc", ".docx", ".hwp", ".rtf", ".zip", ".spacy", ".arrow")
 # Files that can only be tables. A .txt may be one too.
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *_WORKBOOKS)
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *WORKBOOK_SUFFIXES)
 
 
-def open_table(
-    path: Path,
-    task: str | None = None,
-    sheet: str | int | None = None,
-    encoding: str | None = None,
-    separator: str | None = None,
-    header: bool | None = None,
-    asked_for: Collection[str] = (),
-) -> Table:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    suffix = format_suffix(path)
-    if suffix in _WORKBOOKS:
-        return with_header(path, _sheet_rows(path, sheet), "row", header, asked_for)
-    if sheet is not None:
+def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[str]) -> Table:
+    """`expected` holds names that the columns may have."""
+    targets = Path(layout.targets).expanduser() if layout.targets else None
+    for each in filter(None, (path, targets)):
+        if not (each.is_file() or each.is_dir()):
+            raise FileNotFoundError(f"There is no file {each}.")
+    if targets:
+        return plain_text.read_parallel(path, targets, layout.encoding)
+    if path.is_dir():
+        return read_folder(path, layout.encoding, labelled, {*TABLE_SUFFIXES, *_REFUSED})
+    table = _open_file(path, layout, labelled, expected)
+    if table.task or table.roles or layout.task not in (None, "tagging"):
+        return table
+    is_for_tagging = layout.task == "tagging"
+    return word_rows.as_sentences(table, is_for_tagging) if labelled or is_for_tagging else table
+
+
+def _open_file(path: Path, layout: Layout, labelled: bool, expected: Collection[str]) -> Table:
+    suffix, encoding = format_suffix(path), layout.encoding
+    if suffix in WORKBOOK_SUFFIXES:
+        rows = read_sheet(path, layout.sheet)
+        return with_header(path, lambda: rows, "row", layout.header, expected)
+    if layout.sheet is not None:
         raise ValueError(f"{path.name} is not a workbook, so it has no sheets.")
     if suffix in _REFUSED:
         raise ValueError(
-            f"bertzoo does not read {suffix} files. It reads CSV, TSV, JSON Lines, Parquet, Excel, "
-            "CoNLL, CoNLL-U and SQuAD JSON."
+            f"bertzoo does not read {suffix} files. It reads CSV, TSV, JSON Lines, JSON, Parquet, "
+            "Excel, CoNLL, CoNLL-U, fastText and folders of text files."
         )
     if suffix == ".parquet":
         return records.read_parquet(path)
@@ -43,31 +53,32 @@ def open_table(
         return records.read_json_lines(path, encoding)
     if suffix == ".json":
         return records.read_json(path, encoding)
-    is_for_tagging = task == "tagging" and suffix != ".csv"
-    if suffix in _CONLL or conll.looks_like_conll(path, encoding, is_for_tagging):
-        return conll.read_conll(path, encoding, header)
-    return with_header(path, read_delimited(path, encoding, separator), "line", header, asked_for)
+    if suffix != ".csv" and plain_text.is_fasttext(path, encoding):
+        return plain_text.read_fasttext(path, encoding)
+    if _is_conll(path, layout, labelled):
+        return conll.read_conll(path, encoding, layout.header)
+    is_table = (
+        layout.text is not None or layout.separator or layout.header or suffix in TABLE_SUFFIXES
+    )
+    is_text = suffix in (".txt", "") or layout.task == "translation"
+    if is_text and not is_table and not has_tabs(path, encoding):
+        if labelled and layout.task == "translation":
+            raise ValueError(
+                f"{path.name} has one language. Name the other's file with --targets, or for a "
+                "validation file with --validation-targets."
+            )
+        if not labelled:  # a translation stays in line with its source
+            return plain_text.read_plain(path, encoding, layout.task == "translation")
+    lines = read_delimited(path, encoding, layout.separator)
+    return with_header(path, lines, "line", layout.header, expected)
 
 
-def _sheet_rows(path: Path, sheet: str | int | None) -> Iterator[Row]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        workbook = CalamineWorkbook.from_path(path)
-        sheets = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
-            for name in workbook.sheet_names
-        }
-    except CalamineError as error:
-        raise ValueError(f"{path.name} is not a workbook that can be read: {error}") from None
-    if sheet is None:
-        chosen = [name for name, each in sheets.items() if each.height] or list(sheets)[:1]
-    else:
-        chosen = [name for name in sheets if name.casefold() == str(sheet).casefold()]
-        chosen = chosen or [name for at, name in enumerate(sheets) if str(at) == str(sheet)]
-    if len(chosen) != 1:
-        raise ValueError(f"Choose a sheet of {path.name} with --sheet: {', '.join(sheets)}.")
-    for number, values in enumerate(sheets[chosen[0]].to_python(skip_empty_area=False), start=1):
-        cells = records.as_cell(values)
-        if any(cell.strip() for cell in cells):
-            yield Row(number, cells)
+def _is_conll(path: Path, layout: Layout, labelled: bool) -> bool:
+    if format_suffix(path) in conll.CONLL_SUFFIXES:
+        return True
+    if format_suffix(path) == ".csv" or layout.task not in (None, "tagging"):
+        return False
+    top = islice(read_lines(path, layout.encoding), 11)
+    if any(word_rows.names_sentences(line.split("\t")) for line in top):
+        return False
+    return conll.looks_like_conll(path, layout.encoding, labelled and layout.task == "tagging")

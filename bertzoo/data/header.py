@@ -2,78 +2,136 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice, pairwise
 from pathlib import Path
 
-from bertzoo.data.columns import KNOWN_NAMES, is_number, plain_name
-from bertzoo.data.table import Row, Table, is_blank
+from bertzoo.data.cells import is_blank, is_number
+from bertzoo.data.names import ANY_LABEL, plain_name, usual_names
+from bertzoo.data.table import Row, Table
 
-_SAMPLED_ROWS = 1000
+Rows = Callable[[], Iterable[Row]]
+
 _LONGEST_TITLE = 10  # rows
 
 
 def with_header(
-    path: Path, rows: Iterator[Row], unit: str, header: bool | None, asked_for: Collection[str]
+    path: Path, rows: Rows, unit: str, header: bool | None, expected: Collection[str]
 ) -> Table:
-    """`asked_for` holds the names that the user chose columns by, which show the header at once."""
-    sample = list(islice(rows, _SAMPLED_ROWS))
+    """`expected` holds names that the columns are known by, which show the header at once."""
+    # A wrong width cannot pass unseen: a row that does not fit it is an error.
+    sample = list(islice(filter(_filled, rows()), 1000))
     if not sample:
         raise ValueError(f"{path.name} is empty.")
     wide = Counter(len(row.cells) for row in sample if _filled(row) > 1)
     is_one_column = not wide or 2 * wide.total() < len(sample) - _LONGEST_TITLE
     width = 1 if is_one_column else wide.most_common(1)[0][0]
-    at = None if header is False else _header_index(path, sample, width, header, asked_for)
-    if at is None:
-        return Table(path, [str(index) for index in range(width)], chain(sample, rows), unit)
-    names = [cell.strip() or str(index) for index, cell in enumerate(sample[at].cells)]
-    return Table(path, names, chain(sample[at + 1 :], rows), unit)
+    wanted, positions = set(map(plain_name, expected)), list(map(str, range(width)))
 
+    def known(row: Row) -> set[str]:
+        return usual_names(row.cells) | wanted & set(map(plain_name, row.cells))
 
-def _header_index(
-    path: Path, sample: list[Row], width: int, header: bool | None, asked_for: Collection[str]
-) -> int | None:
-    wanted = {plain_name(name) for name in asked_for}
     top = sample[: _LONGEST_TITLE + 1]
-    # A title fills fewer cells than the header under it.
-    index = next((at for at, row in enumerate(top) if 2 * _filled(row) > width), 0)
-    is_named = False
-    for at, row in enumerate(top[: index + 2]):
-        names = {plain_name(cell) for cell in row.cells}
-        under_titles_only = all(_filled(title) < _filled(row) for title in top[:at])
-        if under_titles_only and len(row.cells) >= width and names & (wanted or KNOWN_NAMES):
-            index, is_named = at, True
-            break
-    verdict = bool(header or wanted) or _is_header(sample[index], sample[index + 1 :], is_named)
-    if verdict is None and width == 1 and path.suffix.lower() == ".txt":
-        verdict = False
-    if verdict is None:
+    gaps = [at + 1 for at, (a, b) in enumerate(pairwise(top)) if b.number > _last_line(a) + 1]
+    at = _first_of_the_table(top, gaps, width, known)
+    first = top[at]
+    if header is not False:
+        names = [cell.strip() or str(index) for index, cell in enumerate(first.cells)]
+        table = Table(path, names, lambda: _body(rows(), first.number + 1, first.cells), unit)
+        is_named = wanted & known(first) or (len(known(first)) > 1 and not _has_sentence(first))
+        if header or is_named or _is_header(first, table, known(first)):
+            return table
+    # With no header under it, only an empty line tells a title from an example with a gap in it.
+    start = top[max((gap for gap in gaps if gap <= at), default=0)].number
+    return Table(path, positions, lambda: _body(rows(), start, positions[:0]), unit)
+
+
+def _first_of_the_table(
+    top: list[Row], gaps: list[int], width: int, known: Callable[[Row], set[str]]
+) -> int:
+    """The position of the first row that is no title."""
+
+    def is_title(at: int) -> bool:
+        """It fills few cells, or it has another width and an empty line follows."""
+        is_apart = len(top[at].cells) != width and any(gap > at for gap in gaps)
+        return is_apart or (2 * _filled(top[at]) <= width and not _is_from_pandas(top[at]))
+
+    first = next((at for at in range(len(top)) if not is_title(at)), 0)
+    # A title may also be as wide as the table. Then the names under it tell.
+    named = [
+        at
+        for at, row in enumerate(top)
+        if len(row.cells) >= width and not _has_sentence(row)
+        if len(known(row)) > 1
+        or (known(row) and all(_filled(above) < _filled(row) for above in top[:at]))
+        or (len(known(row)) == _filled(row) and gaps[:1] == [at] and at < 3)
+    ]
+    return max(named, key=lambda at: len(known(top[at])), default=first)
+
+
+def _is_header(first: Row, table: Table, names: set[str]) -> bool:
+    """Raises unless the signs agree. `table` is the rest, as it would be under that header."""
+    profiles = table.profiles
+    is_unlike, is_like, is_doubtful = bool(names), _has_sentence(first), False
+    if _is_from_pandas(first):
+        is_index = is_blank(first.cells[0]) and profiles[0].is_numeric
+        if is_index or (first.cells[0] == "0" and not all(each.is_numeric for each in profiles)):
+            return True
+    for cell, profile in zip(map(str.strip, first.cells), profiles, strict=True):
+        if not (cell and profile.filled):
+            continue
+        if 2 * profile.numbers > profile.filled and cell not in profile.counts:
+            is_word = bool(re.search(r"[^\W\d]", cell)) and not _is_no_value(cell)
+            if is_word and names:
+                return True
+            is_unlike, is_like = is_unlike or is_word, is_like or is_number(cell)
+        elif cell.casefold() in map(str.casefold, profile.counts):
+            is_like = True
+        elif len(profile.counts) < profile.filled / 2 and len(profiles) > 1:
+            # It may name this column of labels, or be one more of them, as "review" may.
+            is_doubtful = True
+            is_like |= names == {plain_name(cell)} and plain_name(cell) not in ANY_LABEL
+    if is_unlike == is_like or (is_like and is_doubtful):
         raise ValueError(
-            f"Is {sample[index].cells} in {path.name} a header or an example? "
+            f"Is {first.cells} in {table.path.name} a header or an example? "
             "Pass --header or --no-header (header= in Python)."
         )
-    return index if verdict else None
+    return is_unlike
 
 
-def _is_header(first: Row, body: list[Row], has_usual_name: bool) -> bool | None:
-    """True or False where the signs agree, and None where there are none or they conflict."""
-    is_unlike, is_like = has_usual_name, False
-    for index, cell in enumerate(first.cells):
-        column = (row.cells[index].casefold() for row in body if index < len(row.cells))
-        values = Counter(value for value in column if not is_blank(value))
-        if is_blank(cell) or not values:
+def _body(rows: Iterable[Row], start: int, header: list[str]) -> Iterator[Row]:
+    """Empty rows are passed over, and so is a header that was repeated where files were joined.
+
+    In a single column, an empty row before the end is a text that is missing.
+    """
+    following, is_one_column = None, len(header) == 1
+    for row in rows:
+        if row.number < start:
             continue
-        if all(map(is_number, values)):
-            if not is_number(cell) and has_usual_name:
-                return True
-            is_like |= is_number(cell)
-            is_unlike |= not is_number(cell)
-        elif cell.casefold() in values:
-            is_like = True
-        else:
-            is_unlike |= min(values.values()) > 2  # the one value that is never repeated
-    is_like |= any(re.search(r"\s.+\s.+\s|[.!?]$", cell) for cell in first.cells)  # a sentence
-    return is_unlike if is_unlike != is_like else None
+        if is_one_column:
+            yield from (Row(number, [""]) for number in range(following or row.number, row.number))
+            following = _last_line(row) + 1
+            yield row
+        elif _filled(row) and row.cells != header:
+            yield row
+
+
+def _is_from_pandas(row: Row) -> bool:
+    """It leaves the index without a name, and numbers the columns that have none."""
+    numbered = list(map(str, range(len(row.cells))))
+    return len(row.cells) > 1 and (is_blank(row.cells[0]) or row.cells == numbered)
+
+
+def _is_no_value(cell: str) -> bool:
+    return is_number(cell) or bool(re.fullmatch(r"(?i)nan|#?n/?a|null|none|unknown|other", cell))
+
+
+def _has_sentence(row: Row) -> bool:
+    return any(re.search(r"\s\S+\s+\S+\s|[.!?]$", cell.strip()) for cell in row.cells)
+
+
+def _last_line(row: Row) -> int:
+    return row.number + row.extra_lines
 
 
 def _filled(row: Row) -> int:

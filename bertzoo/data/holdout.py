@@ -4,6 +4,10 @@ import random
 from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
+
+from bertzoo.text.inputs import is_multi_hot
+
 
 def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) -> set[int]:
     """Positions to hold out: `share` of each label's examples, and never the last of a label.
@@ -14,10 +18,7 @@ def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) ->
     groups = defaultdict(list)
     for position, example in enumerate(x):
         groups[repr(example[1] if task == "question-answering" else example)].append(position)
-    labels = [
-        (row if isinstance(row, list) else [row]) if task == "classification" else []
-        for row in y or x
-    ]
+    labels = _label_lists(y) if task == "classification" else [[]] * len(x)
     counts = Counter(label for row in labels for label in row)
     strata = defaultdict(list)
     for group in groups.values():
@@ -35,3 +36,10 @@ def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) ->
             owed -= len(group)
         owed = min(owed, 1.0)  # a rare label's rounding carries over, but does not pile up
     return held
+
+
+def _label_lists(y: list[Any]) -> list[list[Any]]:
+    if is_multi_hot(y):
+        return [np.flatnonzero(row).tolist() for row in y]
+    lists = [sorted(row, key=str) if isinstance(row, set) else row for row in y]
+    return [list(row) if isinstance(row, list | tuple | np.ndarray) else [row] for row in lists]

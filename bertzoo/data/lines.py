@@ -27,10 +27,23 @@ def read_lines(path: Path, encoding: str | None, longest: int = -1) -> Iterator[
         raise ValueError(f"{path.name} is not a whole gzip file: {error}") from None
 
 
+def read_text_lines(path: Path, encoding: str | None, longest: int = -1) -> Iterator[str]:
+    """`read_lines`, for a file that has no structure by which a binary one would be noticed."""
+    for line in filter(None, read_lines(path, encoding, longest)):
+        if "\0" in line:
+            raise ValueError(f"{path} is binary, or UTF-16 without --encoding. It is not text.")
+        yield line
+
+
 def has_tabs(path: Path, encoding: str | None) -> bool:
-    """Whether most of the first lines have a tab inside, as a table's do and prose's do not."""
-    lines = [line.strip() for line in islice(read_lines(path, encoding, 65536), 100)]
-    return 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
+    """Whether most lines have a tab inside, as a table's do and prose's do not."""
+
+    def among(count: int | None) -> bool:
+        lines = filter(None, map(str.strip, islice(read_lines(path, encoding, 65536), count)))
+        return sum(1 if "\t" in line else -1 for line in lines) > 0
+
+    # Plain text loses nothing by being read as that, so only a table needs the whole file's word.
+    return among(100) and among(None)
 
 
 def format_suffix(path: Path) -> str:

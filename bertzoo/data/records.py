@@ -1,56 +1,71 @@
 """Files whose columns come named: JSON Lines, JSON, SQuAD and Parquet."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from bertzoo.data import annotations
+from bertzoo.data.cells import as_cell
 from bertzoo.data.lines import read_lines
 from bertzoo.data.table import Row, Table
 
-_SQUAD_NAMES = ["id", "question", "context", "answers"]
+Numbered = Iterable[tuple[int, Any]]
 
 
 def read_json_lines(path: Path, encoding: str | None) -> Table:
-    lines = enumerate(read_lines(path, encoding), start=1)
-    records = ((at, _parse(line, f"{path.name}, line {at}")) for at, line in lines if line.strip())
+    def records() -> Numbered:
+        lines = enumerate(read_lines(path, encoding), start=1)
+        return ((at, _parse(line, f"{path.name}, line {at}")) for at, line in lines if line.strip())
+
     return _table(path, records, "line")
 
 
 def read_json(path: Path, encoding: str | None) -> Table:
-    """SQuAD, a list of records, or JSON Lines under the name .json."""
+    """SQuAD, records in any of pandas's layouts, or JSON Lines under the name .json."""
     opening = list(islice(filter(str.strip, read_lines(path, encoding)), 2))
     if len(opening) == 2 and opening[0].rstrip().endswith("}") and opening[1].lstrip()[0] == "{":
         return read_json_lines(path, encoding)
-    content = _parse("".join(read_lines(path, encoding)), path.name)
-    if isinstance(content, dict) and "data" in content:
-        return Table(
-            path, _SQUAD_NAMES, _squad_rows(path, content), "question", "question-answering"
-        )
-    return _table(path, enumerate(content if isinstance(content, list) else [content], 1), "record")
+    records = _records_in(_parse("".join(read_lines(path, encoding)), path.name))
+    if any(isinstance(each, dict) and "paragraphs" in each for each in records):
+        questions = _squad_questions(path, records)
+        table = _table(path, lambda: enumerate(questions, 1), "question")
+        table.task = "question-answering"
+        return table
+    return _table(path, lambda: enumerate(records, 1), "record")
 
 
 def read_parquet(path: Path) -> Table:
-    from pyarrow import ArrowInvalid, parquet
+    from pyarrow import ArrowException, parquet
 
-    try:
-        batches = parquet.ParquetFile(path).iter_batches(4096)
-    except ArrowInvalid as error:
-        raise ValueError(f"{path.name} is not a whole Parquet file: {error}") from None
-    records = chain.from_iterable(batch.to_pylist() for batch in batches)
-    return _table(path, enumerate(records, start=1), "row")
+    def records() -> Iterator[dict[str, Any]]:
+        try:
+            for batch in parquet.ParquetFile(path).iter_batches(4096):
+                yield from batch.to_pylist()
+        except (ArrowException, OSError) as error:
+            raise ValueError(f"{path.name} is not a whole Parquet file: {error}") from None
 
+    def rows() -> Iterator[Row]:
+        for number, record in enumerate(records(), 1):
+            # In the datasets library, the class -1 means that there is none.
+            cells = (None if name in classes and it == -1 else it for name, it in record.items())
+            yield Row(number, list(map(as_cell, cells)), record)
 
-def as_cell(value: Any) -> Any:
-    """A value as the text that a person would type for it. Lists and objects keep their shape."""
-    if isinstance(value, list):
-        return [as_cell(item) for item in value]
-    if isinstance(value, dict):
-        return {key: as_cell(item) for key, item in value.items()}
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if not (names := list(next(records(), ()))):
+        raise ValueError(f"{path.name} is empty.")
+    described = json.loads((parquet.read_schema(path).metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    # A list's own feature is under "feature", or in older files alone in a list.
+    items = {
+        name: each[0] if isinstance(each, list) else each.get("feature", {})
+        for name, each in features.items()
+    }
+    classes = {name for name, each in features.items() if "names" in each}
+    tags = {
+        at: items[name]["names"] for at, name in enumerate(names) if "names" in items.get(name, ())
+    }
+    return Table(path, names, rows, "row", tag_names=tags)
 
 
 def _parse(text: str, where: str) -> Any:
@@ -61,39 +76,60 @@ def _parse(text: str, where: str) -> Any:
         return value
     except UnicodeEncodeError:
         raise ValueError(f"{where} has half of a surrogate pair, as of a cut emoji.") from None
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{where} is not valid JSON: {error}") from None
 
 
-def _table(path: Path, records: Iterable[tuple[int, Any]], unit: str) -> Table:
-    def checked() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, record in records:
+def _records_in(content: Any) -> list[Any]:
+    match content:
+        case list():
+            return content
+        case {"columns": list(names), "data": list(rows)}:
+            return [dict(zip(names, row, strict=False)) for row in rows]
+        case {"data": list(records)} | {"classes": _, "annotations": list(records)}:
+            return records
+        case dict() if content and all(isinstance(each, dict) for each in content.values()):
+            if all(map(str.isdigit, content)) and not all(
+                map(str.isdigit, chain(*content.values()))
+            ):
+                return list(content.values())
+            index = dict.fromkeys(chain(*content.values()))
+            return [{name: column.get(at) for name, column in content.items()} for at in index]
+    return [content]
+
+
+def _table(path: Path, numbered: Callable[[], Numbered], unit: str) -> Table:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, each in numbered():
+            record = annotations.flattened(each)
             if not isinstance(record, dict):
                 raise ValueError(
                     f"{path.name}, {unit} {number} is not an object with named fields."
                 )
             yield number, record
 
-    rest = checked()
-    sample = list(islice(rest, 1000))
-    if not sample:
+    def rows() -> Iterator[Row]:
+        for number, record in records():
+            yield Row(number, [as_cell(record.get(name)) for name in names], record)
+
+    names = list(dict.fromkeys(name for _, record in records() for name in record))
+    if not names:
         raise ValueError(f"{path.name} is empty.")
-    names = list(dict.fromkeys(name for _, record in sample for name in record))
-    rows = (
-        Row(at, [as_cell(record.get(name)) for name in names], record)
-        for at, record in chain(sample, rest)
-    )
-    return Table(path, names, (row for row in rows if any(row.cells)), unit)
+    return Table(path, names, rows, unit)
 
 
-def _squad_rows(path: Path, content: dict[str, Any]) -> Iterator[Row]:
+def _squad_questions(path: Path, articles: list[Any]) -> list[dict[str, Any]]:
     try:
-        cells = [
-            [asked.get("id"), asked["question"], paragraph["context"], asked.get("answers")]
-            for article in content["data"]
+        return [
+            {
+                "id": asked.get("id"),
+                "question": asked["question"],
+                "context": paragraph["context"],
+                "answers": asked.get("answers"),
+            }
+            for article in articles
             for paragraph in article["paragraphs"]
             for asked in paragraph["qas"]
         ]
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path.name} is not SQuAD JSON: it lacks {error}.") from None
-    return (Row(number, as_cell(row)) for number, row in enumerate(cells, start=1))

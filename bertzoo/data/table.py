@@ -1,28 +1,84 @@
 """What every reader yields: named columns and numbered rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from bertzoo.data.cells import is_blank, is_number, is_structured
+
+_MOST_COUNTED = 10_000  # distinct values of a column, so that memory stays flat
+_WORDY = re.compile(r"\S\s+\S|[^\x00-\x7f]")
 
 
 class Row(NamedTuple):
     number: int  # where a person finds it in the file
     cells: list[Any]  # text as it was written, or lists where the format has them
     record: dict[str, Any] | None = None  # with its own types, where the format has them
+    extra_lines: int = 0  # that its cells run on for
+
+
+@dataclass
+class Profile:
+    """What a column holds, counted over every row."""
+
+    filled: int = 0
+    numbers: int = 0
+    structured: int = 0  # lists and objects, printed ones too
+    wordy: int = 0
+    characters: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # of each value's beginning
+
+    def add(self, cells: Iterable[Any]) -> None:
+        filled = [cell for cell in cells if not is_blank(cell)]
+        texts = list(map(str, filled))
+        self.filled += len(filled)
+        self.numbers += sum(map(is_number, filled))
+        self.structured += sum(map(is_structured, filled))
+        self.wordy += sum(map(bool, map(_WORDY.search, texts)))
+        self.characters += sum(map(len, texts))
+        has_room = len(self.counts) < _MOST_COUNTED
+        beginnings = (text[:200].strip() for text in texts)
+        self.counts.update(beginnings if has_room else filter(self.counts.__contains__, beginnings))
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.numbers == self.filled > 0
+
+    @property
+    def is_structured(self) -> bool:
+        return 2 * self.structured > self.filled
+
+    @property
+    def is_prose(self) -> bool:
+        is_varied = len(self.counts) > min(self.filled / 4, 20)
+        return 2 * self.wordy > self.filled and (is_varied or self.characters > 20 * self.filled)
 
 
 @dataclass
 class Table:
     path: Path
     names: list[str]  # without a header: "0", "1", ...
-    rows: Iterator[Row]
+    rows: Callable[[], Iterable[Row]]  # each call is a new pass, so no file has to fit in memory
     unit: str = "line"  # what a row's number counts
     task: str | None = None  # if the format is made for one
+    roles: dict[str, list[int]] = field(default_factory=dict)  # the candidates that it names
+    tag_names: dict[int, list[str]] = field(default_factory=dict)  # of columns of numbered tags
+    files: list[str] | None = None  # in a folder, that of each row
 
     def where(self, number: int) -> str:
+        if self.files:
+            return str(self.path / self.files[number - 1])
         return f"{self.path.name}, {self.unit} {number}"
 
-
-def is_blank(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell.strip()
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        profiles, rows = [Profile() for _ in self.names], iter(self.rows())
+        while chunk := [row.cells for row in islice(rows, 1024)]:
+            for profile, cells in zip(profiles, zip_longest(*chunk, fillvalue=""), strict=False):
+                profile.add(cells)
+        return profiles

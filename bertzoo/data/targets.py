@@ -1,7 +1,5 @@
 """A label column's cells as the `y` of each task."""
 
-import ast
-import contextlib
 import math
 import re
 import unicodedata
@@ -9,13 +7,15 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from bertzoo.data.columns import is_number
+from bertzoo.data.cells import is_blank, is_number
 from bertzoo.notices import warn
 
 Where = Callable[[int], str]  # an example's position to its place in the file
 
-_INTEGER = re.compile(r"(?!0\d)-?\d+(\.0+)?")  # not 007, which is a code
+_INTEGER = re.compile(r"(?!0\d)-?\d+(\.0*)?")  # not 007, which is a code
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
+# What pandas and spreadsheets write for no value, and what may also be a word.
+_NO_VALUE = re.compile(r"NaN|nan|<NA>|#N/A|#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 _NO_NUMBER = re.compile(r"nan|n/?a|null|none|-?inf|#.+", re.IGNORECASE)
 
 
@@ -41,14 +41,33 @@ def as_label_lists(cells: list[Any], separator: str | None, where: Where) -> lis
 
 
 def as_items(cell: Any, separator: str | None, where: str) -> list[str]:
-    """The words, tags or labels in a cell: a list, one as pandas prints it, or separated text."""
-    if isinstance(cell, str) and re.fullmatch(r"\[(['\"\d].*)?\]", cell.strip(), re.DOTALL):
-        with contextlib.suppress(ValueError, SyntaxError):
-            cell = list(map(str, ast.literal_eval(cell.strip())))
+    """The words, tags or labels in a cell: a list, or separated text."""
+    if separator and isinstance(cell, str):
+        cell = re.sub(r"^\s*\[([^\[\]]*)\]\s*$", r"\1", cell)  # typed as [a, b]
     items = cell.split(separator) if isinstance(cell, str) else cell
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise ValueError(f"{where}: {cell!r} is not a list of labels or words.")
     return items
+
+
+def as_records(cell: Any) -> Any:
+    """The datasets library writes a list of objects as an object of lists."""
+    if not isinstance(cell, dict):
+        return cell
+    columns = [each if isinstance(each, list) else [each] for each in cell.values()]
+    return [dict(zip(cell, values, strict=True)) for values in zip(*columns, strict=False)]
+
+
+def named(rows: list[list[Any]], names: list[str] | None, where: Where) -> list[list[Any]]:
+    """With a name in the place of each number."""
+    if not names or not all(isinstance(label, int) for row in rows for label in row):
+        return rows
+    if {str(label) for row in rows for label in row} <= set(map(str, names)):
+        return rows  # the numbers are the labels themselves
+    for position, row in enumerate(rows):
+        if odd := [label for label in row if not 0 <= label < len(names)]:
+            raise ValueError(f"{where(position)} has {odd[0]}, but {len(names)} labels have names.")
+    return [[names[label] for label in row] for row in rows]
 
 
 def ticked(names: list[str], cells: list[str], where: str) -> list[str]:
@@ -59,17 +78,35 @@ def ticked(names: list[str], cells: list[str], where: str) -> list[str]:
     return [name for name, mark in zip(names, marks, strict=True) if mark in _YES]
 
 
-def are_scores(cells: list[Any]) -> bool:
-    """Whether most cells are numbers, and some of those are not whole."""
-    numbers = list(filter(is_number, cells))
-    return 2 * len(numbers) > len(cells) and any(re.search(r"[.,]\d*[1-9]", n) for n in numbers)
+def are_scores(cells: list[Any], column: str, where: Where) -> bool:
+    """Whether most cells are numbers and some are not whole. Raises if they could be labels."""
+    numbers = {cell.strip(): at for at, cell in enumerate(cells) if is_number(cell)}
+    is_whole = not any(re.search(r"[.,]\d*[1-9]", each) for each in numbers)
+    if is_whole or 2 * sum(map(is_number, cells)) <= len(cells):
+        return False
+    is_padded = any(re.search(r"\.\d+00$", each) for each in numbers)  # as no label is: 5.000
+    if is_padded or re.search("score|similar|rating", column, re.IGNORECASE):
+        return True
+    values = Counter(float(each.replace(",", ".")) for each in numbers)
+    parts = Counter(part for each in numbers for part in each.split(","))
+    for each, at in numbers.items():
+        # 1,2 may be two labels, and 1.10 another than 1.1.
+        is_list = "," in each and (not column.isdigit() or max(parts.values()) > 1)
+        if is_list or (values[float(each.replace(",", "."))] > 1 and not _INTEGER.fullmatch(each)):
+            raise ValueError(
+                f"{where(at)}: {each!r} could be a score or a label. Pass task= as "
+                '"regression" or "classification", or multi_label= for several labels.'
+            )
+    return True
 
 
 def missing_markers(cells: list[Any]) -> set[str]:
-    """Cells such as NaN and #DIV/0!, if all the others are numbers. Among words they are words."""
-    others = {str(cell).strip() for cell in cells if not is_number(cell)}
-    among_numbers = 2 * sum(map(is_number, cells)) > len(cells)
-    return others if among_numbers and all(map(_NO_NUMBER.fullmatch, others)) else set()
+    """The cells that stand for no value. NA, null and none do so only among numbers."""
+    values = {cell.strip() for cell in cells if isinstance(cell, str) and not is_blank(cell)}
+    others = {value for value in values if not is_number(value) or re.match(r"0\d", value)}
+    if others < values and all(map(_NO_NUMBER.fullmatch, others)):
+        return others
+    return set(filter(_NO_VALUE.fullmatch, others))
 
 
 def as_scores(cells: list[Any], where: Where) -> list[float]:
@@ -90,43 +127,51 @@ def as_scores(cells: list[Any], where: Where) -> list[float]:
 
 
 def as_choices(cells: list[Any], options: list[list[str]], where: Where) -> list[int]:
-    """Indices, from numbers that count from 0 or from 1, letters, or the options' own text."""
-    cells = [cell.strip() for cell in cells]
-    most = max(map(len, options))
-    if all(map(_INTEGER.fullmatch, cells)):
-        if all(cell in own for cell, own in zip(cells, options, strict=True)):
-            raise ValueError(
-                f"{where(0)}: the answers could be the options' numbers or their text. "
-                "Write them as letters."
-            )
-        numbers = [int(float(cell)) for cell in cells]
-        if min(numbers) > 0 and max(numbers) < most:
-            raise ValueError(
-                f"{where(0)}: no answer is 0 or {most}, so they could count from 0 or from 1. "
-                "Write them as letters."
-            )
-        return [number - (min(numbers) > 0) for number in numbers]
-    if all(re.fullmatch("[A-Za-z]", cell) for cell in cells):
-        return [ord(cell.lower()) - ord("a") for cell in cells]
-    for position, (cell, own) in enumerate(zip(cells, options, strict=True)):
-        if cell not in own:
-            raise ValueError(f"{where(position)}: the answer {cell!r} is not one of the options.")
-    return [own.index(cell) for cell, own in zip(cells, options, strict=True)]
+    """Indices, from the one way of reading the answers that fits every question."""
+    answers = [str(cell).strip() for cell in cells]
+    options = [[str(each).strip() for each in own] for own in options]
+    numbers = [int(float(each)) if _INTEGER.fullmatch(each) else -9 for each in answers]
+    readings = {
+        "count from 0": numbers,
+        "count from 1": [number - 1 for number in numbers],
+        "be letters": [
+            ord(a.lower()) - ord("a") if re.fullmatch("[A-Za-z]", a) else -1 for a in answers
+        ],
+        "be the options' text": [
+            own.index(each) if each in own else -1
+            for each, own in zip(answers, options, strict=True)
+        ],
+    }
+    misfits = {
+        way: [at for at, index in enumerate(indices) if not 0 <= index < len(options[at])]
+        for way, indices in readings.items()
+    }
+    fitting = {tuple(readings[way]): way for way in readings if not misfits[way]}
+    if len(fitting) > 1:
+        cure = "numbers from 0" if "be letters" in fitting.values() else "letters"
+        raise ValueError(
+            f"{where(0)}: the answers could {' or '.join(fitting.values())}. Write them as {cure}."
+        )
+    if not fitting:
+        at = min(misfits.values(), key=len)[0]
+        raise ValueError(f"{where(at)}: the answer {answers[at]!r} is not one of the options.")
+    return list(next(iter(fitting)))
 
 
 def as_answers(cell: Any, context: str, where: str) -> Any:
-    """None, (text, start) or a list of those, from SQuAD's objects or from the answer's text."""
+    """None, (text, start) or a list of those, from SQuAD's objects or from the answers' text."""
+
+    def located(answer: Any) -> tuple[str, int]:
+        if isinstance(answer, dict):
+            return answer["text"], int(float(answer["answer_start"]))
+        text = answer.strip()
+        # The first place that is not inside a longer word, if there is one.
+        whole = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
+        return text, whole.start() if whole else context.index(text)
+
     try:
-        if isinstance(cell, str):
-            answers = [(cell.strip(), context.index(cell.strip()))]
-            if context.count(cell.strip()) > 1:
-                warn(
-                    "An answer occurs twice in its context. Without answer_start, the first counts."
-                )
-        elif isinstance(cell, dict):  # as the datasets library writes them
-            answers = list(zip(cell["text"], map(int, cell["answer_start"]), strict=True))
-        else:
-            answers = [(answer["text"], int(answer["answer_start"])) for answer in cell]
-    except (KeyError, TypeError, ValueError):
+        given = as_records(cell) if not isinstance(cell, str) else [cell] * bool(cell.strip())
+        answers = list(map(located, given))
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError(f"{where}: the answer {cell!r} cannot be found in its context.") from None
     return answers if len(answers) > 1 else next(iter(answers), None)

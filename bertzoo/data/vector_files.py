@@ -1,14 +1,23 @@
-"""Sentence vectors in .npy and Parquet files, written and read a chunk at a time."""
+"""Sentence vectors in .npy and Parquet files, written and read a chunk at a time.
 
+Both say what they were made from. Parquet has each text beside its vector. A .npy has a second
+array after the vectors, where `np.load` does not look, with each text's row and checksum.
+"""
+
+import zlib
+from array import array
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bertzoo.data.texts import NumberedText
+from bertzoo.data.reading import Example, FileReader
 from bertzoo.storage import check_writable, replacing_file
 
-Chunk = tuple[list[NumberedText], np.ndarray]
+# Rows of a file, and a vector for each of them that has a text.
+Chunk = tuple[list[Example], np.ndarray]
 
 _ROWS_AT_ONCE = 8192
 
@@ -19,31 +28,98 @@ def check_vector_output(path: Path) -> None:
     check_writable(path.parent)
 
 
-def write_vectors(path: Path, chunks: Iterable[Chunk], width: int) -> int:
-    """Returns their number. The file appears only once it is whole."""
+def write_vectors(
+    path: Path,
+    rows: Iterator[Example],
+    encoded: Iterable[np.ndarray],
+    width: int,
+    files: list[str] | None,
+) -> int:
+    """`encoded` has a vector for each of `rows` with a text. Returns how many were written."""
+    chunks = _side_by_side(rows, encoded, width)
     with replacing_file(path) as draft:
-        return (_write_npy if path.suffix.lower() == ".npy" else _write_parquet)(
-            draft, chunks, width
-        )
+        if _is_parquet(path):
+            return _write_parquet(draft, chunks, width, files)
+        return _write_npy(draft, chunks, width)
 
 
 def read_vectors(path: Path) -> Iterator[np.ndarray]:
-    from pyarrow import parquet
-
+    """One for each text: the zeros that keep the place of a missing one are left out."""
     try:
-        if path.suffix.lower() == ".parquet":
-            for batch in parquet.ParquetFile(path).iter_batches(_ROWS_AT_ONCE, columns=["vector"]):
-                yield batch["vector"].flatten().to_numpy().reshape(len(batch), -1)
+        if _is_parquet(path):
+            for column in _parquet_column(path, "vector"):
+                yield column.flatten().to_numpy().reshape(len(column), -1)
         else:
             for start in range(0, len(np.load(path, mmap_mode="r")), _ROWS_AT_ONCE):
                 # A map for each chunk, or the pages read would add up in our memory.
-                yield np.load(path, mmap_mode="r")[start : start + _ROWS_AT_ONCE]
+                chunk = np.load(path, mmap_mode="r")[start : start + _ROWS_AT_ONCE]
+                if (has_text := chunk.any(axis=1)).any():
+                    yield chunk if has_text.all() else chunk[has_text]
     except (ValueError, KeyError, EOFError):
         raise ValueError(f"{path} is not a whole file of vectors from `bertzoo embed`.") from None
 
 
+def check_made_from(path: Path, corpus: FileReader) -> None:
+    """Raise unless there is a vector for each text and, where the file says, for that very text."""
+    stored, count, changed = sum(map(len, read_vectors(path))), 0, None
+    texts = (each for each in corpus if each.x is not None)
+    for example, checksum in zip_longest(texts, _checksums(path)):
+        count += example is not None
+        if example and not changed and checksum not in (None, _checksum(example.x)):
+            changed = corpus.table.where(example.row.number)
+    if count != stored:
+        raise ValueError(f"{path} has {stored:,} vectors for {count:,} texts.")
+    if changed:
+        raise ValueError(
+            f"{path} was made from other texts: {changed} has changed. Run `bertzoo embed` again."
+        )
+
+
+def _side_by_side(
+    rows: Iterator[Example], encoded: Iterable[np.ndarray], width: int
+) -> Iterator[Chunk]:
+    examples: list[Example] = []
+    for vectors in encoded:
+        examples, texts = [], 0
+        while texts < len(vectors):
+            examples.append(next(rows))
+            texts += examples[-1].x is not None
+        yield examples, vectors
+    if not examples:
+        raise ValueError("Every row lacks a text.")
+    yield list(rows), np.zeros((0, width), np.float32)
+
+
+def _checksums(path: Path) -> Iterator[int]:
+    """None are in a file from elsewhere, or in a .npy of bertzoo 0.1."""
+    if _is_parquet(path):
+        for column in _parquet_column(path, "text"):
+            yield from map(_checksum, column.to_pylist())
+        return
+    vectors = np.load(path, mmap_mode="r")
+    with path.open("rb") as file:
+        if file.seek(vectors.offset + vectors.nbytes) < path.stat().st_size:
+            yield from map(int, np.load(file)[:, 1])
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.strip().encode())
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def _parquet_column(path: Path, name: str) -> Iterator[Any]:
+    from pyarrow import parquet
+
+    file = parquet.ParquetFile(path)
+    if name == "vector" or name in file.schema_arrow.names:
+        yield from (batch[name] for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]))
+
+
 def _write_npy(path: Path, chunks: Iterable[Chunk], width: int) -> int:
-    count = 0
+    count, sources = 0, array("q")
     with path.open("wb") as file:
 
         def write_header() -> None:  # NumPy leaves room in it for the first axis to grow
@@ -51,25 +127,32 @@ def _write_npy(path: Path, chunks: Iterable[Chunk], width: int) -> int:
             np.lib.format.write_array_header_1_0(file, header)
 
         write_header()
-        for _, vectors in chunks:
-            file.write(vectors.astype("<f4", copy=False).data)
-            count += len(vectors)
+        for examples, vectors in chunks:
+            in_line = np.zeros((len(examples), width), "<f4")
+            in_line[np.array([x is not None for _, x in examples], bool)] = vectors
+            in_line.tofile(file)
+            count += len(examples)
+            for row, x in examples:
+                sources.extend(() if x is None else (row.number, _checksum(x)))
+        np.save(file, np.frombuffer(sources, np.int64).reshape(-1, 2))
         file.seek(0)
         write_header()
     return count
 
 
-def _write_parquet(path: Path, chunks: Iterable[Chunk], width: int) -> int:
+def _write_parquet(path: Path, chunks: Iterable[Chunk], width: int, files: list[str] | None) -> int:
     import pyarrow as pa
     from pyarrow import parquet
 
-    schema = pa.schema(
-        {"row": pa.int64(), "text": pa.string(), "vector": pa.list_(pa.float32(), width)}
-    )
-    count = 0
+    types = {"row": pa.int64(), "text": pa.string(), "vector": pa.list_(pa.float32(), width)}
+    schema, count = pa.schema(types | ({"file": pa.string()} if files else {})), 0
     with parquet.ParquetWriter(path, schema, use_dictionary=False) as writer:
-        for texts, vectors in chunks:
+        for examples, vectors in chunks:
+            texts = {row.number: x for row, x in examples if x is not None}
             column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)
-            writer.write_table(pa.table([*zip(*texts, strict=True), column], schema=schema))
+            names = [[files[number - 1] for number in texts]] if files else []
+            writer.write_table(
+                pa.table([list(texts), list(texts.values()), column, *names], schema=schema)
+            )
             count += len(vectors)
     return count

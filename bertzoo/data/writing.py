@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bertzoo.data.columns import is_number
+from bertzoo.data.cells import is_number
 from bertzoo.storage import check_writable, replacing_file
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -29,8 +29,10 @@ class Head(Projection):
         """False until training has moved its weights."""
         if not self.built:
             return False
-        first_row = ops.convert_to_numpy(self.kernel.value[0])
-        return not np.array_equal(first_row, self._starting_values(first_row.shape))
+        # Nearly always the first row shows it, which is much quicker to compare.
+        kernel = self.kernel.value
+        parts = (ops.convert_to_numpy(each) for each in (kernel[0], kernel))
+        return not all(np.array_equal(each, self._starting_values(each.shape)) for each in parts)
 
     def _starting_values(self, shape: tuple[int, ...]) -> np.ndarray:
         # RandomState, because NumPy promises never to change its stream.

@@ -69,11 +69,12 @@ def confusion(truth: Any, predicted: Any, labels: Sequence[Any] | None = None) -
 
 
 def similarity(model: Any, texts: Any, others: Any = None) -> Figure:
-    """An embedder's cosine of each text with each, or with each of `others`."""
+    """An embedder's similarity of each text with each, or with each of `others`."""
     _check_task(model, "embedding")
     rows = _checked(as_strings(texts, "texts")[0], "texts")
     columns = rows if others is None else _checked(as_strings(others, "others")[0], "texts")
-    return _one_map(model.similarity(rows, columns), rows, columns, "", "", "{:.2f}", vmax=1)
+    limits = {"vmax": 1} if model.trained_for == "cosine" else {}
+    return _one_map(model.similarity(rows, columns), rows, columns, "", "", "{:.2f}", **limits)
 
 
 def _one_map(

@@ -13,6 +13,7 @@ from keras import ops
 
 from bertzoo.backbones import Transformer
 from bertzoo.backends import backend
+from bertzoo.tasks.runner import check_finite
 from bertzoo.text.decoding import Decoding
 
 # Prompts are read this many tokens at a time, so that their length is no new shape to compile.
@@ -74,7 +75,10 @@ class CachedReader:
                 "wanted": np.tile(np.arange(count - wanted, count, dtype=np.int32), (rows, 1)),
             }
         )
-        self.logits, self.used = ops.convert_to_numpy(logits)[: self.count], self.used + count
+        self.logits, self.used = (
+            check_finite(ops.convert_to_numpy(logits)[: self.count]),
+            self.used + count,
+        )
         return visible
 
 

@@ -79,6 +79,8 @@ class Compilable(Task):
         given = {
             name: value for name, value in self._compiled.arguments.items() if value is not None
         }
+        # Batches differ in shape, and a run counts and checks each. The results are the same.
+        given.pop("steps_per_execution", None)
         plain = keras.tree.flatten(given.pop("metrics", self._default_metrics()))
         weighted = keras.tree.flatten(given.pop("weighted_metrics", []))
         metrics = [

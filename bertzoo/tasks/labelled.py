@@ -27,8 +27,7 @@ class Labelled(Supervised):
         super().__init__(backbone, tokenizer, **options)
         self.classifier = Classifier(0, backbone.config.head_dropout, name="classifier")
         if labels is not None:
-            self._labels = Labels(labels)
-            self._build_classifier()
+            self._take_labels(labels)
         self.build()
 
     @property
@@ -53,12 +52,13 @@ class Labelled(Supervised):
             self._labels = Labels.found_in(rows)
 
     def _before_training(self, examples: Examples) -> None:
-        if not self.classifier.built:
-            self._build_classifier()
+        self._take_labels(self._labels.values)
 
-    def _build_classifier(self) -> None:
-        self.classifier.units = len(self._labels)
-        self.classifier.build((None, self.backbone.config.hidden_size))
+    def _take_labels(self, labels: list[Label]) -> None:
+        self._labels = Labels(labels)
+        if not self.classifier.built:
+            self.classifier.units = len(self._labels)
+            self.classifier.build((None, self.backbone.config.hidden_size))
 
     def _metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
         if (

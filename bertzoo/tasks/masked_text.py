@@ -11,6 +11,7 @@ from keras import ops
 from bertzoo import layers
 from bertzoo.backbones import Transformer
 from bertzoo.backends import Tensor
+from bertzoo.tasks.runner import check_finite
 from bertzoo.tasks.self_supervised import SelfSupervised
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
 from bertzoo.text.masking import BERT_FATES, NOISE_KINDS, Fates, Masker
@@ -148,7 +149,7 @@ class MaskedText(SelfSupervised):
             chunk = vectors[first : first + size]
             padded = np.pad(chunk, ((0, size - len(chunk)), (0, 0)))
             scores = self._runner.compiled("_token_probabilities")({"vectors": padded})
-            for row in ops.convert_to_numpy(scores)[: len(chunk), :known]:
+            for row in check_finite(ops.convert_to_numpy(scores)[: len(chunk), :known]):
                 best = np.argpartition(row, -top_k)[-top_k:]
                 yield [(readable(at), float(row[at])) for at in best[np.argsort(-row[best])]]
 

@@ -1,5 +1,6 @@
 """Find the answer to a question in a context."""
 
+import re
 from typing import Any, NamedTuple
 
 import keras
@@ -97,11 +98,13 @@ class QuestionAnswering(Supervised):
             for number, (_, context) in enumerate(pairs)
         ]
 
-    def _passages(self, x: list[Any]) -> Passages:
+    def _passages(self, x: list[Any], as_typed: bool = False) -> Passages:
         pairs: list[Any] = as_texts(x)[0]
         for position, pair in enumerate(pairs):
             if isinstance(pair, str):
                 raise TypeError(f"The example at position {position} must be (question, context).")
+        if not as_typed:  # to byte-level BPE spaces are tokens, which would use up a question's
+            pairs = [(re.sub(r"\s{3,}", " ", asked.strip()), context) for asked, context in pairs]
         passages = lay_out_passages(self.tokenizer, pairs, self.stride)
         self._checked(passages.sequences)
         return passages
@@ -119,7 +122,7 @@ class QuestionAnswering(Supervised):
             ):
                 raise ValueError("With padded arrays, y holds each answer's first and last token.")
             return Examples(sequences, targets, rows.weights[:, None])
-        passages = self._passages(rows.x)
+        passages = self._passages(rows.x, as_typed=rows.for_format_1)
         spans = [
             [_located(answer, context, position) for answer in _given_answers(answers)]
             for position, ((_, context), answers) in enumerate(zip(rows.x, rows.y, strict=True))
@@ -129,8 +132,12 @@ class QuestionAnswering(Supervised):
             for window, number in enumerate(passages.question)
         ]
         shown = set(passages.question[np.any(covering, axis=1)].tolist())
-        if lost := sum(bool(each) and number not in shown for number, each in enumerate(spans)):
-            warn(f"{lost} answers are whole in no window. Raise `max_length` or `stride`.")
+        lost = [number for number, each in enumerate(spans) if each and number not in shown]
+        for number in () if rows.for_format_1 else lost:  # or it would learn that there is none
+            for window in passages.windows_of(number):
+                covering[window] = passages.tokens_covering(window, spans[number][0], partly=True)
+        if lost:
+            warn(f"{len(lost)} answers are whole in no window, so each window learns its part.")
         return Examples(
             passages.sequences,
             np.array(covering, np.int32),
@@ -163,8 +170,8 @@ class QuestionAnswering(Supervised):
 
     def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
         if examples.reference is None:
-            guess = _padded(examples.sequences, logits).argmax(axis=-1)
-            return {"exact_match": float((guess == examples.targets).all(axis=1).mean())}
+            ends = _padded(examples.sequences, logits).argmax(axis=-1)
+            return {"exact_match": float((ends == examples.targets).all(axis=1).mean())}
         pairs, passages, spans = examples.reference
         if self.no_answer is None and not all(spans):
             warn("Some questions have no answer. To allow that, load with no_answer=True.")
@@ -173,7 +180,8 @@ class QuestionAnswering(Supervised):
             for (_, context), answers in zip(pairs, spans, strict=True)
         ]
         best = self._answers(pairs, passages, logits, top_k=1)
-        return scores.answer_scores(truth, [answer.text for (answer,) in best])
+        guess = [answer.text for (answer,) in best]
+        return scores.answer_scores(truth, guess, list(map(" ".join, pairs)))
 
 
 def _given_answers(target: Any) -> list[Any]:

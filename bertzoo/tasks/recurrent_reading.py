@@ -5,6 +5,7 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends.plain import Function
+from bertzoo.tasks.runner import check_finite
 from bertzoo.text.sequences import Sequences
 
 _NARROWEST = 32
@@ -48,4 +49,4 @@ class RecurrentReader:
             ops.convert_to_numpy(each).reshape(*state.shape[:2], -1)[: self.count]
             for each in self.step(inputs | self.source)
         )
-        self.logits = logits[..., : self.known_tokens]
+        self.logits = check_finite(logits[..., : self.known_tokens])

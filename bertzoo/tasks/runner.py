@@ -16,6 +16,16 @@ from bertzoo.text.sequences import Sequences, spans
 from bertzoo.text.shapes import plan_inference
 
 
+def check_finite(outputs: np.ndarray) -> np.ndarray:
+    """The outputs, unless an answer made from them would be NaN or arbitrary."""
+    if not np.isfinite(outputs).all():
+        raise FloatingPointError(
+            "The model's outputs are not finite. If its training diverged, load it again and lower "
+            "the learning rate. If it runs in float16, use bfloat16 or float32."
+        )
+    return outputs
+
+
 class Runner:
     """Runs a model's methods. `options` are fixed arguments, compiled in."""
 
@@ -50,7 +60,7 @@ class Runner:
             bar.update(len(sequences) - len(distinct))
         for placement, outputs in self.batches(method, distinct, **options):
             results[placement.members] = outputs[: len(placement.members)]
-        return results[copy_of]
+        return check_finite(results)[copy_of]
 
     def per_token(
         self,
@@ -69,7 +79,7 @@ class Runner:
             places = spans(placement.starts, sequences.lengths[placement.members])
             keep = wanted[tokens]
             results[result_rows[tokens[keep]]] = outputs.reshape(-1, *shape)[places[keep]]
-        return results
+        return check_finite(results)
 
     def batches(
         self,

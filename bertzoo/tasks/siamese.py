@@ -75,8 +75,7 @@ class Siamese(Supervised):
         if objective == "nli":
             self.classifier = Classifier(0, dropout=0, name="classifier")
             if labels is not None:
-                self._labels = Labels(labels)
-                self._before_training(None)
+                self._take_labels(labels)
         self.build()
 
     @property
@@ -156,6 +155,14 @@ class Siamese(Supervised):
             self._labels = Labels.found_in([label] for label in rows.y)
         elif self.objective == "sts":
             self._fitted_range = _usual_range(as_numbers(rows.y))
+
+    @property
+    def _kind_of_data(self) -> str:
+        return "classification" if self.objective == "nli" else "embedding"
+
+    def _take_labels(self, labels: list[Label]) -> None:
+        self._labels = Labels(labels)
+        self._before_training(None)
 
     def _before_training(self, training_set: Any) -> None:
         if self.objective == "nli" and not self.classifier.built:

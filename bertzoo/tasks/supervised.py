@@ -19,7 +19,7 @@ from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import objectives
 from bertzoo.training.batches import Batching
 from bertzoo.training.examples import ExampleBatches, Examples
-from bertzoo.training.rows import Rows, first_steps, hold_out, read_rows
+from bertzoo.training.rows import Rows, first_steps, hold_out, read_rows, read_validation_rows
 
 IMPOSSIBLE = -1e9  # the float32 logit of a choice that does not exist
 
@@ -29,7 +29,8 @@ class Supervised(Trainable):
 
     For the feature-based approach, `freeze` leaves the backbone as it is, and `layer_mix` gives the
     head a learned mix of all its layers in place of the last. A decoder also goes on learning
-    to predict each next token: `lm_weight` times that loss is added, by default 0.5.
+    to predict each next token: `lm_weight` times that loss is added, by default 0.5. `columns` are
+    those of the file that `bertzoo train` read, by which the other commands read theirs.
     """
 
     main_score: Any  # the name of the metric that says which epoch was best
@@ -43,11 +44,12 @@ class Supervised(Trainable):
         freeze: bool = False,
         layer_mix: bool = False,
         lm_weight: float | None = None,
+        columns: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(backbone, tokenizer)
         if lm_weight and not (backbone.config.causal and lm_weight > 0):
             raise ValueError("`lm_weight` must be 0 or more, and needs a decoder, such as GPT-1.")
-        self.layer_mix = layer_mix
+        self.layer_mix, self.columns = layer_mix, columns
         self.lm_weight = 0.5 * backbone.config.causal if lm_weight is None else lm_weight
         if freeze:
             backbone.trainable = False
@@ -73,12 +75,13 @@ class Supervised(Trainable):
         """Raise what `fit` would raise about these examples, without training."""
         rows = self._labelled(read_rows(x, y))
         self._meet(rows)
-        tokenizer = self.tokenizer
+        tokenizer, learned = self.tokenizer, self._learned()
         try:
             self._meet_words(rows)
             self._examples(rows)
         finally:
             self.tokenizer = tokenizer  # a vocabulary is to come from the data of `fit`
+            self._adopt(learned)
 
     # What a task defines
 
@@ -101,6 +104,11 @@ class Supervised(Trainable):
         """The metrics that need the whole set."""
         raise NotImplementedError
 
+    @property
+    def _kind_of_data(self) -> str:
+        """The task whose examples these look like."""
+        return self.task
+
     def _meet(self, rows: Rows) -> None:
         """See the rows of a `fit` before they are encoded."""
 
@@ -114,17 +122,21 @@ class Supervised(Trainable):
         self, data: Data, validation: Data, share: float, class_weight: Any
     ) -> tuple[Examples, Examples | None, int]:
         rows = self._labelled(read_rows(data.x, data.y, data.sample_weight, data.steps))
+        rows, self.columns = rows._replace(for_format_1=data.holdout_seed is None), None
         batch_size = (rows.batch_size or 32) if data.batch_size is None else data.batch_size
         self._meet(rows)
         is_x_alone = isinstance(validation.x, list) and not self.takes_targets
         given = (validation.x,) if is_x_alone else validation.x
-        rows, held_out = hold_out(rows, share, given, validation.steps)
+        held_out = None if given is None else read_validation_rows(given, validation.steps)
+        if given is None and share:
+            rows, held_out = hold_out(rows, self._kind_of_data, share, data.holdout_seed or 0)
         self._meet_words(rows)
         examples = self._examples(rows, class_weight)
         if held_out is None:
             return examples, None, batch_size
         held_out = first_steps(held_out, validation.steps, validation.batch_size or batch_size)
-        return examples, self._examples(self._labelled(held_out)), batch_size
+        held_out = self._labelled(held_out)._replace(for_format_1=rows.for_format_1)
+        return examples, self._examples(held_out), batch_size
 
     def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
         next_tokens = bool(self.lm_weight) and not self.freeze
@@ -150,7 +162,9 @@ class Supervised(Trainable):
         """One row an example: probabilities in the order of `labels`, or else the task's scores."""
         self._warn_if_untrained()
         rows = first_steps(read_rows(x, most_batches=steps), steps, batch_size or 32)
-        callbacks = keras.callbacks.CallbackList(callbacks, model=self)
+        callbacks = keras.callbacks.CallbackList(
+            callbacks, model=self, verbose=verbose, epochs=1, steps=None
+        )
         callbacks.on_predict_begin()
         with bars_shown(verbose):
             results = self._predict(rows.x)

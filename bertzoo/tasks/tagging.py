@@ -10,17 +10,21 @@ from bertzoo.backbones import BackboneModel
 from bertzoo.tasks.labelled import Labelled
 from bertzoo.tasks.labels import Label
 from bertzoo.tasks.supervised import softmax
-from bertzoo.text import entities
+from bertzoo.text import units
+from bertzoo.text.entities import TagScheme, bio_tags
 from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import as_list, as_strings, check_count, like_input, one_or_many_lists
 from bertzoo.text.sequences import Sequences
+from bertzoo.text.spans import Span, checked_spans, covered
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.words import WordWindows, lay_out_words, split_characters
-from bertzoo.training import scores
+from bertzoo.text.words import WordWindows, lay_out_words
+from bertzoo.training import format_1, scores
 from bertzoo.training.examples import Examples
 from bertzoo.training.rows import Rows
 
 _IGNORED = -100  # in padded arrays, as in transformers
+# From this share of spans that end inside a word, it is the language's way and no slip.
+_SUBWORD_SHARE = 0.05
 
 
 class Entity(NamedTuple):
@@ -35,11 +39,15 @@ class Entity(NamedTuple):
 
 @keras.saving.register_keras_serializable("bertzoo")
 class Tagging(Labelled):
-    """A linear layer on each word's first token.
+    """A linear layer on each word's first token. It learns from tagged words, or from spans.
 
-    Windows that share `stride` tokens cover a text of any length.
-    With `characters`, the "words" are single characters, spaces among them, as in KLUE. Left out,
-    the first `fit` sets it.
+    Windows that share `stride` tokens cover a text of any length. `fit` sets the other options.
+
+    Args:
+        characters: Whether the "words" are single characters, spaces among them, as in KLUE.
+        subwords: Whether `tag` labels each token, so that an entity can end inside a word.
+        boundaries: Where spans have ended inside a word or token, which is then split there.
+        numbered_tags: Whether the tags 0, 1, ... in `y` stand for `labels`, in that order.
     """
 
     task = "tagging"
@@ -51,78 +59,137 @@ class Tagging(Labelled):
         tokenizer: Tokenizer,
         characters: bool | None = None,
         stride: int | None = None,
+        subwords: bool = False,
+        boundaries: list[tuple[str, int]] | None = None,
+        numbered_tags: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
         if stride is not None:
             check_count("stride", stride, least=0)
-        self.characters, self.stride = characters, stride
+        self.characters, self.stride, self.numbered_tags = characters, stride, numbered_tags
+        self.subwords, self.boundaries = subwords, boundaries
 
     @property
     def main_score(self) -> str:
         """The metric that says which epoch was best."""
-        return "f1" if entities.marks_entities(self._labels.values) else "accuracy"
+        return "f1" if self._scheme().marks_entities else "accuracy"
 
     def tag(self, text: Any) -> Any:
         """The entities of a text. Under plain tags, such as parts of speech, each word is one."""
         self._require_trained("classifier")
         texts, single = as_strings(text, "text")
-        places = map(split_characters, texts) if self.characters else self.tokenizer.words(texts)
-        located = list(zip(texts, places, strict=True))
-        sentences = [[text[start:end] for start, end in spans] for text, spans in located]
-        results = [
-            Highlighted(self._entities(text, spans, probabilities), text)
-            for (text, spans), probabilities in zip(located, self._predict(sentences), strict=True)
-        ]
-        return like_input(results, single)
+        splits = self._split_texts(texts)
+        found = self._entities(texts, splits, self._probabilities([each.units for each in splits]))
+        return like_input(list(map(Highlighted, found, texts)), single)
 
     def tag_words(self, words: Any) -> Any:
         """One tag for each word of a list, or a list of tags for each of several lists."""
         self._require_trained("classifier")
         sentences, single = one_or_many_lists(words, "words")
-        return like_input([self._tags(each) for each in self._predict(sentences)], single)
+        probabilities = self._probabilities(_sentences(sentences))
+        return like_input(list(map(self._tags, probabilities)), single)
+
+    # From running text to units, and from their tags to entities
+
+    def _scheme(self) -> TagScheme:
+        return TagScheme(self._labels.values)
+
+    def _split_texts(self, texts: list[str]) -> list[units.SplitText]:
+        if self.characters:
+            return list(map(units.split_characters, texts))
+        split = units.split_subwords if self.subwords else units.split_words
+        return units.split_further(
+            self.tokenizer, texts, split(self.tokenizer, texts), self.boundaries or []
+        )
 
     def _entities(
-        self, text: str, spans: list[tuple[int, int]], probabilities: np.ndarray
-    ) -> list[Entity]:
-        tags, sureness = self._tags(probabilities), probabilities.max(axis=1)
-        if self.characters or entities.marks_entities(self._labels.values):
-            found = entities.find_entities(tags)
-        else:
-            found = [(tag, index, index + 1) for index, tag in enumerate(tags)]
-        return [
-            Entity(label, text[start:end], start, end, float(sureness[first:last].mean()))
-            for label, first, last in found
-            for start, end in [(spans[first][0], spans[last - 1][1])]
-            if not text[start:end].isspace()
-        ]
+        self, texts: list[str], splits: list[units.SplitText], probabilities: list[np.ndarray]
+    ) -> list[list[Entity]]:
+        scheme, results = self._scheme(), []
+        for text, (places, _), odds in zip(texts, splits, probabilities, strict=True):
+            tags, sureness = self._tags(odds), odds.max(axis=1)
+            if self.characters:
+                found = scheme.entities(tags)
+            elif scheme.marks_entities:
+                found = scheme.entities(tags, places)
+            else:
+                found = [(tag, index, index + 1) for index, tag in enumerate(tags)]
+            results.append(
+                [
+                    Entity(label, text[start:end], start, end, float(sureness[first:last].mean()))
+                    for label, first, last in found
+                    for start, end in [(places[first][0], places[last - 1][1])]
+                    if not text[start:end].isspace()
+                ]
+            )
+        return results
 
     def _tags(self, probabilities: np.ndarray) -> list[Label]:
         return [self._labels.values[index] for index in probabilities.argmax(axis=1)]
 
+    # Learning
+
     def _meet(self, rows: Rows) -> None:
+        if _are_texts(rows.x):
+            self._meet_labels(bio_tags(span.label for span in each) for each in _spans(rows))
+            return
         self._meet_labels(self._tag_lists(rows))
         if self.characters is None and not self.classifier.trained and isinstance(rows.x, list):
             words = set(chain.from_iterable(_sentences(rows.x)))
             is_text = " " in words or not all(map(str.isascii, words))
             self.characters = is_text and all(len(word) == 1 for word in words)
 
+    def _meet_words(self, rows: Rows) -> None:
+        """Choose units that let each span begin and end where it was marked."""
+        super()._meet_words(rows)
+        if not (_are_texts(rows.x) and self.classifier.trained):
+            self.subwords, self.boundaries = False, None
+        if not _are_texts(rows.x) or self.characters:
+            return
+        spans = _spans(rows)
+        inside = units.boundaries_inside(rows.x, units.split_words(self.tokenizer, rows.x), spans)
+        is_common = len(inside) > _SUBWORD_SHARE * sum(map(len, spans))
+        self.subwords |= is_common and not self.tokenizer.gives_characters
+        if self.subwords:
+            subwords = units.split_subwords(self.tokenizer, rows.x)
+            inside = units.boundaries_inside(rows.x, subwords, spans)
+        self.boundaries = (
+            sorted({*inside, *((key, at) for key, at in self.boundaries or ())}) or None
+        )
+
     def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        tag_lists = self._tag_lists(rows)
-        windows, counts = self._windows(rows.x, rows.y)
+        labels, scheme, marked = self._labels, self._scheme(), None
+        if _are_texts(rows.x):
+            if not scheme.marks_entities or scheme.outside is None:
+                raise ValueError(
+                    f"For spans, `labels` are tags such as O, B-PER, I-PER, not {labels}."
+                )
+            marked = rows.x, (splits := self._split_texts(rows.x)), _spans(rows)
+            tag_lists = [
+                scheme.tags(covered(spans, places), len(places))
+                for (places, _), spans in zip(*marked[1:], strict=True)
+            ]
+            windows, counts = self._windows([each.units for each in splits])
+        else:
+            tag_lists = self._tag_lists(rows)
+            windows, counts = self._windows(_sentences(rows.x), rows.y)
         for position, (given, count) in enumerate(zip(tag_lists, counts, strict=True)):
             if len(given) != count:
                 raise ValueError(
                     f"The example at position {position} has {count} words but {len(given)} tags."
                 )
-        labels, tags = self._labels, self._labels.indices(tag_lists)
+        tags = labels.indices(tag_lists)
         if not windows.is_first.any():
             raise ValueError("There are no words to learn from: every sentence is empty.")
+        if len(labels) < 2:
+            raise ValueError(f"Tagging needs two tags or more, not only {labels}.")
         weights = labels.weights(class_weight, np.bincount(tags, minlength=len(labels)))[tags]
         weights *= np.repeat(rows.weights, counts)
 
-        # `tag` cuts running text at punctuation, so the later parts of "U.S." need targets too.
-        inside = np.array([labels.find(entities.continuation(tag)) for tag in labels.values])
+        # `tag` splits running text at punctuation, so the later parts of "U.S." need targets too.
+        continuation = format_1.continuation if rows.for_format_1 else scheme.continuation
+        inside = np.array([labels.find(continuation(tag)) for tag in labels.values])
         word, sequences = windows.word_of, windows.sequences
         starts_a_part = (word >= 0) & ~self.tokenizer.spelling.continues_a_word[sequences.token_ids]
         targets = np.where(
@@ -133,15 +200,20 @@ class Tagging(Labelled):
             np.maximum(targets, 0).astype(np.int32),
             np.where(targets >= 0, weights[word], 0).astype(np.float32),
             per_token=True,
-            reference=(windows, counts, tag_lists),
+            reference=(windows, counts, tag_lists, marked),
         )
 
     def _tag_lists(self, rows: Rows) -> list[list[Any]]:
         lists = [as_list(tags, f"y at position {at}") for at, tags in enumerate(rows.y)]
         if isinstance(rows.x, dict):
             tagged = _tagged(rows.x, rows.y)
-            return [list(compress(tags, row)) for tags, row in zip(lists, tagged, strict=True)]
+            lists = [list(compress(tags, row)) for tags, row in zip(lists, tagged, strict=True)]
+        if self.numbered_tags and all(isinstance(label, str) for label in self.labels or [0]):
+            names: dict[Any, Label] = dict(enumerate(self._labels.values))
+            return [[names.get(tag, tag) for tag in tags] for tags in lists]
         return lists
+
+    # Running the model
 
     def _windows(self, x: Any, y: list[Any] | None = None) -> tuple[WordWindows, np.ndarray]:
         """The model's inputs and each sentence's word count. In padded arrays a token is a word."""
@@ -151,9 +223,8 @@ class Tagging(Labelled):
             is_word = tagged[np.arange(tagged.shape[1]) < sequences.lengths[:, None]]
             words = np.where(is_word, np.cumsum(is_word) - 1, -1)
             return WordWindows(sequences, words, is_word), tagged.sum(axis=1)
-        sentences = _sentences(x)
-        windows = lay_out_words(self.tokenizer, sentences, bool(self.characters), self.stride)
-        return windows, np.array([len(words) for words in sentences], int)
+        windows = lay_out_words(self.tokenizer, x, bool(self.characters), self.stride)
+        return windows, np.array([len(words) for words in x], int)
 
     def _logits(self, sequences: Sequences) -> np.ndarray:
         return self._runner.per_token("__call__", sequences, len(self._labels))
@@ -163,38 +234,72 @@ class Tagging(Labelled):
         return examples.targets[is_first], logits[is_first], examples.weights[is_first]
 
     def _predict(self, x: Any) -> list[np.ndarray]:
-        windows, counts = self._windows(x)
+        return self._probabilities(
+            [each.units for each in self._split_texts(x)] if _are_texts(x) else _sentences(x)
+        )
+
+    def _probabilities(self, sentences: Any) -> list[np.ndarray]:
+        windows, counts = self._windows(sentences)
         return self._word_probabilities(windows, counts, self._logits(windows.sequences))
 
     def _word_probabilities(
         self, windows: WordWindows, counts: np.ndarray, logits: np.ndarray
     ) -> list[np.ndarray]:
         """(words, labels) for each sentence."""
-        labels, answered = self._labels, windows.word_of[windows.is_first]
+        labels, scheme, answered = self._labels, self._scheme(), windows.word_of[windows.is_first]
         probabilities = np.zeros((counts.sum(), len(labels)), np.float32)
         probabilities[answered] = softmax(logits[windows.is_first])
         # A space has no token. It is inside an entity that the next character carries on.
-        for space in np.setdiff1d(np.arange(len(probabilities)), answered)[::-1]:
-            after = probabilities[min(space + 1, len(probabilities) - 1)]
-            tag, outside = labels.values[after.argmax()], labels.find(entities.OUTSIDE)
-            before = labels.values[probabilities[space - 1].argmax()]
-            if outside < 0 or (after.any() and tag == entities.continuation(before)):
-                probabilities[space] = after
+        sentence_of = np.repeat(np.arange(len(counts)), counts)
+        for space in np.setdiff1d(np.arange(len(probabilities)), answered):
+            at = np.searchsorted(answered, space)
+            around = [
+                each
+                for each in answered[max(at - 1, 0) : at + 1]
+                if sentence_of[each] == sentence_of[space]
+            ]
+            tags = self._tags(probabilities[around])
+            if len(tags) == 2 and scheme.carries_on(*tags):
+                probabilities[space, labels.find(scheme.inside(tags[1]))] = probabilities[
+                    around[1]
+                ].max()
+            elif scheme.outside is None and around:
+                probabilities[space] = probabilities[around[-1]]
             else:
-                probabilities[space, outside] = 1
+                probabilities[space, labels.find(scheme.outside)] = 1
         return np.split(probabilities, np.cumsum(counts))[:-1]
 
     def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-        windows, counts, truth = examples.reference
-        guess = [self._tags(each) for each in self._word_probabilities(windows, counts, logits)]
+        windows, counts, truth, marked = examples.reference
+        probabilities, scheme = self._word_probabilities(windows, counts, logits), self._scheme()
+        guess = list(map(self._tags, probabilities))
         right = [a == b for a, b in zip(chain(*truth), chain(*guess), strict=True)]
         results = {"accuracy": float(np.mean(right))}
-        if entities.marks_entities(self._labels.values):
-            results |= scores.entity_scores(truth, guess)
-        return results
+        if marked:  # what `tag` finds, against the characters that were marked
+            texts, splits, spans = marked
+            found = self._entities(texts, splits, probabilities)
+            tagged = [[Span(it.start, it.end, it.label) for it in each] for each in found]
+            return results | scores.span_scores(spans, tagged)
+        return results | (
+            scores.entity_scores(truth, guess, scheme) if scheme.marks_entities else {}
+        )
 
 
-def _sentences(x: list[Any]) -> list[list[str]]:
+def _are_texts(x: Any) -> bool:
+    """Whether the examples are running text, whose targets are then spans."""
+    return isinstance(x, list) and any(isinstance(each, str) for each in x)
+
+
+def _spans(rows: Rows) -> list[list[Span]]:
+    pairs = enumerate(zip(rows.x, rows.y, strict=True))
+    lists = [checked_spans(text, spans, f"y at position {at}") for at, (text, spans) in pairs]
+    return [[span._replace(label=str(span.label)) for span in each] for each in lists]
+
+
+def _sentences(x: Any) -> Any:
+    """Checked lists of words. Padded arrays pass."""
+    if isinstance(x, dict):
+        return x
     sentences = [as_list(words, f"The sentence at position {at}") for at, words in enumerate(x)]
     for position, words in enumerate(sentences):
         if not all(isinstance(word, str) for word in words):

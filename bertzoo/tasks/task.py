@@ -1,6 +1,7 @@
 """What every task has: a backbone, a tokenizer, a view inside, and a way to be saved."""
 
 import inspect
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,12 +15,15 @@ from bertzoo.backbones.saving import AtomicallySaved
 from bertzoo.backends import Tensor
 from bertzoo.data.corpus import Corpus
 from bertzoo.tasks.elsewhere import run_on_backend
-from bertzoo.tasks.runner import Runner
+from bertzoo.tasks.runner import Runner, check_finite
 from bertzoo.text.characters import tokenizer_from
 from bertzoo.text.inputs import as_list, as_strings, as_texts, like_input
 from bertzoo.text.sequences import PADDED_KEYS, Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import train_like
+
+# The options that `fit` takes from its data. The weights mean nothing without them.
+_LEARNED = ("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns")
 
 
 class Task(AtomicallySaved):
@@ -132,6 +136,7 @@ class Task(AtomicallySaved):
         results: list[Any] = [None] * len(sequences)
         # The maps of a whole batch would take gigabytes.
         for placement, maps in self._runner.batches("_attention_maps", sequences, budget=512):
+            check_finite(maps)
             for member, start in zip(placement.members, placement.starts, strict=True):
                 row, column = divmod(start, placement.shape.width)
                 own = slice(column, column + sequences.lengths[member])
@@ -172,6 +177,7 @@ class Task(AtomicallySaved):
             raise ValueError("A model with an ELMo has no export: it needs our tokenizer to run.")
         for name in self.heads:
             self._require_trained(name)
+        self.check_weights()
 
     def _hidden_states(self, inputs: dict[str, Tensor], layers: tuple[int, ...]) -> Tensor:
         states = self.backbone(inputs, hidden_states=True)["hidden_states"]
@@ -204,6 +210,38 @@ class Task(AtomicallySaved):
             raise ValueError(
                 f"This model has no trained {name.replace('_', ' ')}, so its answer would be "
                 "random. Train it with fit, or load a checkpoint that has one."
+            )
+
+    def _learned(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name in _LEARNED}
+
+    def _adopt(self, learned: dict[str, Any]) -> None:
+        for name in learned.keys() & self.options.keys() - {"labels"}:
+            setattr(self, name, learned[name])
+        labels, own = learned.get("labels"), self.options.get("labels", [])
+        if labels and (own is None or len(own) == len(labels)):  # else Keras names the misfit
+            self._take_labels(labels)
+
+    def save_own_variables(self, store: Any) -> None:
+        tokenizer = self.tokenizer.get_config() if self.backbone.learns_words else None
+        record = [self._learned(), tokenizer, self.backbone.was_trained]
+        store["learned"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        if "learned" in store.keys():  # noqa: SIM118
+            learned, tokenizer, self.backbone.was_trained = json.loads(store["learned"].tobytes())
+            self._adopt(learned)
+            if tokenizer:
+                self.tokenizer = tokenizer_from(**tokenizer | {"max_length": self.max_length})
+
+    def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """Keras's `load_weights`. It also restores the labels and a vocabulary that `fit` found."""
+        super().load_weights(filepath, skip_mismatch, **kwargs)
+        has_all = all(head.built for head in self.heads.values()) and not self.lacks_vocabulary
+        if not (has_all or skip_mismatch):
+            raise ValueError(
+                f"{filepath} does not say which labels or vocabulary its weights are for, so they "
+                "are not all restored. Load the model with `labels=` or `tokenizer=` first."
             )
 
     def get_config(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,13 +17,14 @@ from bertzoo.storage import AnyPath
 from bertzoo.tasks.compilable import Compilable
 from bertzoo.text.inputs import check_count
 from bertzoo.training.batches import Batches, Batching
-from bertzoo.training.callbacks import Progress, Reminder, Speedometer, adopt
+from bertzoo.training.callbacks import Progress, Speedometer, adopt, take_backup
 from bertzoo.training.loop import run_keras_fit
 from bertzoo.training.recipe import Recipe, default_learning_rate, seed_dropout
 from bertzoo.training.resuming import describe_run, resume
 from bertzoo.training.run_length import RunLength
 from bertzoo.training.run_state import CheckpointFolder, RunState
 from bertzoo.training.supervisor import Supervisor
+from bertzoo.training.watchers import WatcherStates
 
 
 class Data(NamedTuple):
@@ -33,6 +35,7 @@ class Data(NamedTuple):
     sample_weight: Any = None
     steps: int | None = None  # the most batches to use
     batch_size: int | None = None
+    holdout_seed: int | None = 0  # None for a run that was stored in format 1
 
 
 class Trainable(Compilable):
@@ -99,6 +102,10 @@ class Trainable(Compilable):
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
         self.backbone.check_trainable(recompute)
+        callbacks, backup = take_backup(callbacks)
+        if backup and checkpoint_dir is None:
+            checkpoint_dir = backup.backup_dir
+            checkpoint_every = None if backup.save_freq == "epoch" else backup.save_freq
         folder = _checkpoint_folder(checkpoint_dir, checkpoint_every)
         stored, replicas = folder.latest() if folder else None, backend().replicas()
         recipe = self._recipe(
@@ -109,19 +116,25 @@ class Trainable(Compilable):
             accumulate=accumulate,
             optimizer=optimizer,
         )
+        if steps and not recipe:  # it counts updates, also of an optimizer that accumulates
+            own: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            steps *= own.gradient_accumulation_steps or 1
         length = RunLength(epochs, steps, steps_per_epoch, initial_epoch, accumulate or 1)
         if class_weight is not None and "labels" not in self.option_names():
             raise ValueError(f"The {self.task} task has no classes to weigh. Use sample_weight.")
         callbacks = adopt(callbacks, has_schedule=recipe is not None, resuming=bool(stored))
+        # Unless a seed is given, each fit holds out the same examples, so that none trains on them.
+        holdout_seed = stored.holdout_seed if stored else seed or 0
         if seed is None:
             seed = stored.seed if stored else random.getrandbits(31)
             seed = backend().largest_over_processes(seed)
 
-        data = Data(x, y, sample_weight, length.most_batches, batch_size)
+        data = Data(x, y, sample_weight, length.most_batches, batch_size, holdout_seed)
         held_out = Data(validation_data, None, None, validation_steps, validation_batch_size)
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as if_refused:
             stack.enter_context(bars_shown(verbose := 0 if replicas.process else verbose))
             if_refused.callback(setattr, self, "tokenizer", self.tokenizer)  # it may learn another
+            if_refused.callback(self._adopt, self._learned())
             training_set, validation_set, batch_size = self._split(
                 data, held_out, validation_split, class_weight
             )
@@ -139,29 +152,41 @@ class Trainable(Compilable):
             self._before_training(training_set)
             self._compile_for_fit(recipe, first, last, recompute)
             seed_dropout(self, seed)
-            state = describe_run(self, batches, validation_set, recipe, first)
+            state, watchers = RunState(uuid.uuid4().hex, seed, first), None
             if folder:
+                given = self._compiled.arguments
+                describe_run(state, self, batches, validation_set, recipe, given.get("loss"))
+                state.holdout_seed = holdout_seed
                 state = resume(self, folder, state, last)
                 if verbose and state.step > first:
                     done = f"{state.step:,} of {last:,} batches are done"
                     print(f"Resuming the run in {folder.path}: {done}.", file=sys.stderr)
-                callbacks.append(Reminder(callbacks, state))
+                callbacks.append(watchers := WatcherStates(callbacks, state, folder))
             if_refused.pop_all()
 
-            if verbose:
+            self.backbone.was_trained |= bool(self.backbone.trainable_weights)
+            if verbose and not any(
+                isinstance(it, keras.callbacks.ProgbarLogger) for it in callbacks
+            ):
                 callbacks.append(Progress(state, steps, length.accumulate))
-            supervisor = Supervisor(state, last, folder, checkpoint_every)
+            every = checkpoint_every or (backup and per_epoch)
+            supervisor = Supervisor(state, last, folder, every, watchers)
             stack.enter_context(supervisor.catching_signals())
-            return run_keras_fit(
+            history = run_keras_fit(
                 self,
                 batches,
                 state,
                 per_epoch,
                 last,
                 supervisor.around([Speedometer(batches.tokens_per_batch), *callbacks]),
+                verbose,
                 validation_data=None if validation_set is None else _Carrier(validation_set),
                 validation_freq=validation_freq,
             )
+        is_backup = backup and checkpoint_dir is backup.backup_dir
+        if folder and is_backup and backup.delete_checkpoint and not replicas.process:
+            folder.delete()
+        return history
 
     def evaluate(
         self,
@@ -184,7 +209,9 @@ class Trainable(Compilable):
         if not self.compiled:
             self._compile_with(None)
         if not isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = keras.callbacks.CallbackList(callbacks, model=self)
+            callbacks = keras.callbacks.CallbackList(
+                callbacks, model=self, verbose=verbose, epochs=1, steps=None
+            )
         callbacks.on_test_begin()
         with bars_shown("auto" if isinstance(x, _Carrier) else verbose):  # then it is fit's
             logs, scores = self._test(test_set)

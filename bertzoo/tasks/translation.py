@@ -52,11 +52,15 @@ class Translation(Supervised):
     pools = False
 
     def __init__(
-        self, backbone: BiLstm, tokenizer: Tokenizer, attention: str | None = "general"
+        self,
+        backbone: BiLstm,
+        tokenizer: Tokenizer,
+        attention: str | None = "general",
+        columns: dict[str, Any] | None = None,
     ) -> None:
         if not (isinstance(backbone, BiLstm) and backbone.learns_words):
             raise ValueError("Translation needs seq2seq-luong or seq2seq-bahdanau, as they come.")
-        super().__init__(backbone, tokenizer)
+        super().__init__(backbone, tokenizer, columns=columns)
         width = backbone.config.hidden_size
         self.decoder = AttentionDecoder(width, attention or "none", name="decoder")
         self.decoder.build((None, None, width))
@@ -66,11 +70,11 @@ class Translation(Supervised):
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return ["attention"]
+        return ["attention", "columns"]
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"attention": self.decoder.form}
+        return {"attention": self.decoder.form, "columns": self.columns}
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """The source's arrays and `target_ids`, (B, T), to the logits of each one's successor."""

@@ -14,6 +14,7 @@ from bertzoo.text.inputs import as_strings, as_texts, like_input
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.examples import Examples
+from bertzoo.training.rows import Rows
 
 
 class WordWeight(NamedTuple):
@@ -28,7 +29,8 @@ class WordWeight(NamedTuple):
 class WholeText(Supervised):
     """With `both_orders`, a pair is read as (a, b) and as (b, a), and the two vectors are added.
 
-    That is GPT-1's form for similarity, where neither text comes first.
+    That is GPT-1's form for similarity, where neither text comes first. `fit` sets `takes_pairs` to
+    whether the examples were pairs, or to None if only some were.
     """
 
     def __init__(
@@ -36,10 +38,11 @@ class WholeText(Supervised):
         backbone: BackboneModel,
         tokenizer: Tokenizer,
         both_orders: bool = False,
+        takes_pairs: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
-        self.both_orders = both_orders
+        self.both_orders, self.takes_pairs = both_orders, takes_pairs
 
     @property
     def input_axes(self) -> tuple[str | int, ...]:
@@ -76,11 +79,20 @@ class WholeText(Supervised):
             vectors = ops.where(inputs["first_tokens"][..., None] >= 0, vectors, 0)
         return ops.sum(vectors, axis=1)
 
+    def _meet_words(self, rows: Rows) -> None:
+        super()._meet_words(rows)
+        kinds = set() if isinstance(rows.x, dict) else {isinstance(each, tuple) for each in rows.x}
+        self.takes_pairs = kinds.pop() if len(kinds) == 1 else None
+
     def _examples_of(self, x: Any, targets: np.ndarray, weights: np.ndarray) -> Examples:
         return Examples(self._orders(x), targets, weights, group=2 if self.both_orders else None)
 
     def _orders(self, x: Any) -> Sequences:
         """One sequence an example, or two with `both_orders`."""
+        if self.takes_pairs and isinstance(x, list) and any(isinstance(each, str) for each in x):
+            raise ValueError(
+                "This model was trained on pairs of texts. Pass each as a tuple, (first, second)."
+            )
         if not self.both_orders:
             return self._sequences(x)
         if isinstance(x, dict) and x["token_ids"].ndim == 3:

@@ -31,11 +31,11 @@ class Passages:
     def windows_of(self, question: int) -> range:
         return range(*np.searchsorted(self.question, [question, question + 1]))
 
-    def tokens_covering(self, window: int, answer: Span) -> Span:
+    def tokens_covering(self, window: int, answer: Span, partly: bool = False) -> Span:
         """The answer's first and last token, or [CLS] twice if the window lacks part of it."""
         starts, ends = self.sequences.offsets[self.context_tokens(window)].T
         inside = np.flatnonzero((ends > answer[0]) & (starts < answer[1]))
-        if not len(inside) or starts[0] > answer[0] or ends[-1] < answer[1]:
+        if not len(inside) or (not partly and (starts[0] > answer[0] or ends[-1] < answer[1])):
             return NO_ANSWER
         return self.context_start[window] + inside[0], self.context_start[window] + inside[-1]
 

@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from bertzoo.text.sequences import Sequences, spans
-from bertzoo.text.tokenizer import Tokenizer, continues_a_character
+from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.text.units import Unit
 from bertzoo.text.windows import cut_windows
 
 # To BERT, each punctuation mark and Chinese character is a word by itself.
@@ -24,21 +26,19 @@ class WordWindows:
     is_first: np.ndarray  # (tokens,) whether it is that word's first token
 
 
-def split_characters(text: str) -> list[tuple[int, int]]:
-    """The span of each character as a reader counts them, spaces too."""
-    starts = [at for at, point in enumerate(text) if not (at and continues_a_character(point))]
-    return list(zip(starts, [*starts[1:], len(text)], strict=False))
-
-
 def lay_out_words(
-    tokenizer: Tokenizer, sentences: Sequence[Sequence[str]], characters: bool, stride: int | None
+    tokenizer: Tokenizer, sentences: Sequence[Sequence[Unit]], characters: bool, stride: int | None
 ) -> WordWindows:
     """Every word gets a token, [UNK] if need be. Among characters, spaces get none."""
-    words = list(chain.from_iterable(sentences))
-    distinct = {word: index for index, word in enumerate(dict.fromkeys(words))}
+    words: list[Any] = list(chain.from_iterable(sentences))
+    strings = [word for word in dict.fromkeys(words) if isinstance(word, str)]
+    given = [word for word in dict.fromkeys(words) if not isinstance(word, str)]
+    distinct = {word: index for index, word in enumerate([*strings, *given])}
+    ids = np.fromiter(chain.from_iterable(given), np.int32)
     spellings = Sequences.concatenate(
         [
-            tokenizer.word_pieces(list(distinct)),
+            tokenizer.word_pieces(strings),
+            Sequences(ids, np.zeros_like(ids), np.array(list(map(len, given)), int)),
             tokenizer.pieces([tokenizer.special_tokens["unk_token"]]),
         ]
     )

@@ -1,14 +1,14 @@
 """The callbacks that report on a `fit`, and its care of the user's own."""
 
-import re
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import keras
 
 from bertzoo.backends import backend
-from bertzoo.notices import progress_bar, warn
+from bertzoo.notices import progress_bar
 from bertzoo.training.run_state import RunState
 from bertzoo.training.scores import DIRECTIONS
 
@@ -16,9 +16,22 @@ _SET_THE_RATE = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRate
 _WRITE_LOGS = (keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
 
-def adopt(callbacks: Any, has_schedule: bool, resuming: bool) -> list[Any]:
-    """The user's callbacks as a list, told which way our metrics improve. One process logs."""
+def take_backup(callbacks: Any) -> tuple[list[Any], Any]:
+    """The user's callbacks as a list, less any `BackupAndRestore`, and that.
+
+    Our checkpoints do its work, since it keeps neither the schedule nor the place in the data.
+    A backup that it has made itself is left for it to restore.
+    """
     callbacks = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+    for each in callbacks:
+        is_backup = isinstance(each, keras.callbacks.BackupAndRestore)
+        if is_backup and not Path(each.backup_dir, "latest.weights.h5").exists():
+            return [other for other in callbacks if other is not each], each
+    return callbacks, None
+
+
+def adopt(callbacks: list[Any], has_schedule: bool, resuming: bool) -> list[Any]:
+    """The user's callbacks, told which way our metrics improve. One process logs."""
     for callback in callbacks:
         if has_schedule and isinstance(callback, _SET_THE_RATE):
             raise ValueError(
@@ -32,33 +45,6 @@ def adopt(callbacks: Any, has_schedule: bool, resuming: bool) -> list[Any]:
             callback.append = True
     left_out = _WRITE_LOGS if backend().replicas().process else ()
     return [callback for callback in callbacks if not isinstance(callback, left_out)]
-
-
-class Reminder(keras.callbacks.Callback):
-    """Tells `ModelCheckpoint`, `EarlyStopping` and their kin of a resumed run's best epoch."""
-
-    def __init__(self, callbacks: list[Any], state: RunState) -> None:
-        super().__init__()
-        self.watchers = [
-            each for each in callbacks if hasattr(each, "monitor") and hasattr(each, "best")
-        ]
-        self.state = state
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        for watcher in self.watchers:
-            name = watcher.monitor
-            if not (values := [logs[name] for _, logs in self.state.history if name in logs]):
-                continue
-            falls = watcher.mode == "min" or (
-                watcher.mode != "max" and re.search("loss|error", name)
-            )
-            watcher.best = min(values) if falls else max(values)
-            watcher.wait = len(values) - 1 - values.index(watcher.best)
-            if getattr(watcher, "restore_best_weights", False) and not self.state.ended_as:
-                warn(
-                    "EarlyStopping can restore no weights from before the run was resumed. "
-                    "ModelCheckpoint(save_best_only=True) keeps them."
-                )
 
 
 class Speedometer(keras.callbacks.Callback):

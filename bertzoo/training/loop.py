@@ -17,16 +17,19 @@ def run_keras_fit(
     per_epoch: int,
     last: int,
     callbacks: list[Any],
+    verbose: int | str,
     **options: Any,
 ) -> keras.callbacks.History:
     """Train from `state.step` up to batch `last`. The history begins with the stored epochs."""
     epochs = -(-last // per_epoch)
     history = _History()
-    whole_run = _WholeRun([*callbacks, history], model=model, epochs=epochs, verbose=0)
+    whole_run = _WholeRun(
+        [*callbacks, history], model=model, epochs=epochs, steps=per_epoch, verbose=verbose
+    )
     history.restore(state)
     backend().prepare_to_fit(model, batches.share(state.step, 0))
     model.stop_training = state.ended_as == last
-    whole_run.begin(steps=per_epoch)
+    whole_run.begin()
     logs: dict[str, Any] = {}
     # Keras's epochs are all as long, so the rest of a broken one is a call of its own.
     while state.step < last and not model.stop_training:
@@ -57,8 +60,7 @@ class _WholeRun(keras.callbacks.CallbackList):
 
     _weights = None
 
-    def begin(self, steps: int) -> None:
-        self.set_params(self.params | {"steps": steps})
+    def begin(self) -> None:
         super().on_train_begin()
 
     def end(self, logs: dict[str, Any]) -> None:

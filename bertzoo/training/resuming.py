@@ -3,15 +3,18 @@
 import dataclasses
 import hashlib
 import json
-import uuid
 import weakref
+import zlib
+from itertools import compress, count
 from typing import Any
 
 import keras
+import numpy as np
 
 from bertzoo.backends import backend
 from bertzoo.notices import warn
 from bertzoo.training.batches import Batches
+from bertzoo.training.compiled_settings import LEARNING_RATE, loss_settings, optimizer_settings
 from bertzoo.training.recipe import Recipe
 from bertzoo.training.run_state import CheckpointFolder, RunState
 
@@ -20,9 +23,14 @@ _RUNS: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
 def describe_run(
-    model: Any, batches: Batches, validation_set: Any, recipe: Recipe | None, first: int
-) -> RunState:
-    """The state of a new run, whose optimizer is built."""
+    state: RunState,
+    model: Any,
+    batches: Batches,
+    validation_set: Any,
+    recipe: Recipe | None,
+    loss: Any,
+) -> None:
+    """Record what a new run is made from. Its optimizer is built. `loss` is the user's own."""
     batching, optimizer = batches.batching, model.optimizer
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     options = model.product().options | model.options
@@ -34,6 +42,7 @@ def describe_run(
         **{
             name: repr(json.loads(json.dumps(value, default=list)))
             for name, value in options.items()
+            if name != "columns"
         },
         "data": batches.digest,
         "validation": None if validation_set is None else validation_set.digest,
@@ -41,16 +50,14 @@ def describe_run(
         "accumulate": batching.accumulate,
         "shuffle": batching.shuffle,
         "seed": batching.seed,
-        "initial_epoch": first,
+        "initial_epoch": state.step,
         "optimizer": recipe.optimizer if recipe else type(inner).__name__,
         "loss scaling": isinstance(optimizer, keras.optimizers.LossScaleOptimizer),
         "trainable weights": len(model.trainable_weights),
         "optimizer variables": len(optimizer.variables),
     }
-    settings = dataclasses.asdict(recipe) if recipe else {}
-    return RunState(
-        uuid.uuid4().hex, batching.seed, fixed, settings, [weights_digest(model)], first
-    )
+    state.fixed = fixed | loss_settings(loss)
+    state.recipe = dataclasses.asdict(recipe) if recipe else optimizer_settings(optimizer)
 
 
 def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> RunState:
@@ -61,6 +68,9 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
         raise OSError(f"The processes see different checkpoints. All must share {folder.path}.")
     runs = _RUNS.setdefault(model.backbone, set())
     if stored:
+        is_format_1 = stored.holdout_seed is None
+        new.origins = [weights_digest(model, is_format_1)]
+        rate = _new_learning_rate(model, folder, stored, new)
         if reason := _difference(stored, new, stored.name in runs, last):
             raise ValueError(
                 f"Cannot resume the run in {folder.path}: {reason}. To start a new one, delete "
@@ -70,19 +80,49 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
             warn(f"The run in {folder.path} goes on with other settings: {changed}.")
         stored.recipe = new.recipe
         folder.restore(model)
+        if rate is not None:  # the checkpoint has just put the old one back
+            model.optimizer.learning_rate = rate
+    else:
+        new.origins = [weights_digest(model)]
     runs.add((stored or new).name)
     return stored or new
 
 
-def weights_digest(model: keras.Model) -> str:
-    """From biases and norms, which tell trained models apart and are alike in fresh ones."""
-    digest = hashlib.sha256()
-    for weight in model.backbone.weights:
+def weights_digest(model: Any, format_1: bool = False) -> str:
+    """Of all that was trained, and else of biases and norms, which are alike in fresh models."""
+    digest, backbone = hashlib.sha256(), model.backbone
+    for weight in backbone.weights:
         is_given = weight.name == "table" and not weight.trainable  # word vectors have no bias
         if weight.ndim == 1 or is_given:
             part = weight.value[:100] if is_given else weight.value
             digest.update(keras.ops.convert_to_numpy(part).tobytes())
+    for part in () if format_1 else (backbone, *model.heads.values()):
+        for weight in part.weights if part.trained else ():
+            values = np.ascontiguousarray(keras.ops.convert_to_numpy(weight.value))
+            digest.update(zlib.crc32(values.data).to_bytes(4))
     return digest.hexdigest()
+
+
+def _new_learning_rate(
+    model: Any, folder: CheckpointFolder, stored: RunState, new: RunState
+) -> Any:
+    """The constant rate of the user's optimizer, if it is neither the run's first nor its latest.
+
+    A callback may have lowered the rate since the run began, and then that one is to go on.
+    """
+    rate = new.recipe.get(LEARNING_RATE)
+    if not isinstance(rate, float) or _changes(stored.fixed, new.fixed):
+        return None
+    is_rate = (each.name == "learning_rate" for each in model.optimizer.variables)
+    latest = float(folder.array("optimizer", max(compress(count(), is_rate))))  # the inner one's
+    # Format 1 did not record the first, but a callback that changes it logs it.
+    logged = next(
+        (logs["learning_rate"] for _, logs in stored.history if "learning_rate" in logs), latest
+    )
+    if rate not in (stored.recipe.setdefault(LEARNING_RATE, logged), latest):
+        return rate
+    new.recipe[LEARNING_RATE] = stored.recipe[LEARNING_RATE]
+    return None
 
 
 def _difference(stored: RunState, new: RunState, same_model: bool, last: int) -> str | None:

@@ -1,13 +1,15 @@
 """The many forms of `x`, `y` and `sample_weight` that Keras takes, brought to one."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from bertzoo.data.holdout import choose_held_out
 from bertzoo.text.inputs import as_list, one_or_many
+from bertzoo.training import format_1
 
 _DATASET_CLASSES = {"DatasetV2", "PyDataset", "DataLoader"}  # by name: importing them is slow
 _INFINITE_CARDINALITY = -1  # tf.data's
@@ -20,13 +22,17 @@ class Rows(NamedTuple):
     y: list[Any]  # empty if not given
     weights: np.ndarray
     batch_size: int | None = None  # that of the dataset they came from
+    for_format_1: bool = False  # whether they are for a run that was stored in that format
 
-    def cut(self, part: slice) -> "Rows":
+    def take(self, positions: Iterable[int]) -> "Rows":
+        chosen = list(positions)
         if isinstance(self.x, dict):
-            x = {name: array[part] for name, array in self.x.items()}
+            x: Any = {name: array[chosen] for name, array in self.x.items()}
         else:
-            x = self.x[part]
-        return Rows(x, self.y[part], self.weights[part], self.batch_size)
+            x = [self.x[at] for at in chosen]
+        return self._replace(
+            x=x, y=self.y and [self.y[at] for at in chosen], weights=self.weights[chosen]
+        )
 
 
 def read_rows(x: Any, y: Any = None, weights: Any = None, most_batches: int | None = None) -> Rows:
@@ -61,26 +67,34 @@ def first_steps(rows: Rows, steps: int | None, batch_size: int) -> Rows:
     """The examples that Keras's `steps` would reach. A dataset has been read only that far."""
     if rows.batch_size:
         return rows
-    return rows.cut(slice(steps and steps * batch_size))._replace(batch_size=batch_size)
+    first = rows.take(range(len(rows.weights))[: steps * batch_size]) if steps else rows
+    return first._replace(batch_size=batch_size)
 
 
-def hold_out(
-    rows: Rows, share: float, given: Any, most_batches: int | None
-) -> tuple[Rows, Rows | None]:
-    """Training and validation rows, from `validation_split` and `validation_data`."""
-    if given is not None:
-        parts = given if isinstance(given, tuple | list) else [given]
-        if len(parts) > 3 or isinstance(parts[0], str):
-            raise ValueError("validation_data must be (x, y), (x, y, sample_weight) or a dataset.")
-        return rows, read_rows(*parts, most_batches=most_batches)  # type: ignore[misc]
-    if not share:
-        return rows, None
-    kept = int(len(rows.weights) * (1 - share))
-    if not 0 < kept < len(rows.weights):
+def read_validation_rows(given: Any, most_batches: int | None) -> Rows:
+    parts = given if isinstance(given, tuple | list) else [given]
+    if len(parts) > 3 or isinstance(parts[0], str):
+        raise ValueError("validation_data must be (x, y), (x, y, sample_weight) or a dataset.")
+    return read_rows(*parts, most_batches=most_batches)  # type: ignore[misc]
+
+
+def hold_out(rows: Rows, task: str, share: float, seed: int) -> tuple[Rows, Rows]:
+    """Training and validation rows for `validation_split`."""
+    count, held = len(rows.weights), set[int]()
+    if not 0 < (kept := int(count * (1 - share))) < count:
+        raise ValueError(f"validation_split={share} leaves {kept} of {count} examples to train on.")
+    if rows.for_format_1:
+        held = format_1.held_out(count, share)
+    x, kind = rows.x, task
+    if isinstance(x, dict):
+        x, kind = x["token_ids"].tolist(), task.replace("question-answering", "padded")
+    while not held and share < 2:  # a share of a few examples may round to none
+        held, share = choose_held_out(kind, x, rows.y, share, seed), 2 * share
+    if not held:
         raise ValueError(
-            f"validation_split={share} leaves {kept} of {len(rows.weights)} examples to train on."
+            "validation_split can hold nothing out: no label has two different texts. Leave it out."
         )
-    return rows.cut(slice(kept)), rows.cut(slice(kept, None))
+    return rows.take(at for at in range(count) if at not in held), rows.take(sorted(held))
 
 
 def _read_dataset(dataset: Any, most_batches: int | None) -> Rows:

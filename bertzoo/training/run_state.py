@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,14 @@ class RunState:
 
     name: str  # random, the same for the whole run
     seed: int
-    fixed: dict[str, Any]  # what may not change, by what to call it in a refusal
-    recipe: dict[str, Any]  # what may
-    origins: list[str]  # digests of the weights that the run began with and that it has now
     step: int  # batches done, which is also the position in the data
+    # What may not change, by what to call it in a refusal, and what may.
+    fixed: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)
+    # Digests of the weights that the run began with and that it has now.
+    origins: list[str] = field(default_factory=list)
+    holdout_seed: int | None = None  # None in a run that began in format 1
+    watchers: dict[str, dict[str, Any]] = field(default_factory=dict)  # callbacks' counters
     ended_as: int | None = None  # once it is over, perhaps early: the batches that were asked for
     history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
 
@@ -63,6 +67,8 @@ class CheckpointFolder:
         if not self.files():
             return None
         with self._open_latest() as file:
+            if "format_version" not in (file.metadata() or {}):
+                raise FileExistsError(f"{self.files()[-1]} is not a checkpoint of bertzoo's.")
             check_format_version(int(file.metadata()["format_version"]))
             return RunState(**json.loads(file.metadata()["run"]))
 
@@ -71,12 +77,30 @@ class CheckpointFolder:
             for name, variable in _variables(model).items():
                 variable.assign(file.get_tensor(name).astype(variable.dtype, copy=False))
 
-    def save(self, model: keras.Model, state: RunState, keep: int) -> None:
+    def array(self, group: str, index: int) -> np.ndarray:
+        with self._open_latest() as file:
+            return file.get_tensor(f"{group}/{index}")
+
+    def arrays(self, group: str) -> list[np.ndarray]:
+        """One of the lists that the latest save was given."""
+        with self._open_latest() as file:
+            count = sum(name.startswith(f"{group}/") for name in file.keys())  # noqa: SIM118
+        return [self.array(group, index) for index in range(count)]
+
+    def delete(self) -> None:
+        """Only what is ours, and the folder if that was all."""
+        for path in (*self.files(), self.path / "lock"):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def save(
+        self, model: keras.Model, state: RunState, keep: int, lists: dict[str, list[np.ndarray]]
+    ) -> None:
         """Raises FloatingPointError, and writes nothing, unless every number is finite."""
-        arrays = {
-            name: np.asarray(variable.numpy(), order="C")
-            for name, variable in _variables(model).items()
-        }
+        arrays = {name: variable.numpy() for name, variable in _variables(model).items()}
+        arrays |= {f"{name}/{at}": it for name in lists for at, it in enumerate(lists[name])}
+        arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError
         # Settings may be NumPy's numbers, and a callback may have logged anything.

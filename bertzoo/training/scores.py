@@ -2,13 +2,15 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from bertzoo.text.entities import find_entities
+from bertzoo.text.entities import TagScheme
 
 # Which way each of these metrics improves, in the words of Keras's callbacks.
 DIRECTIONS = {
@@ -32,6 +34,9 @@ DIRECTIONS = {
 }
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# KorQuAD's, and the stops and commas of Chinese and Japanese.
+_BRACKETS_AS_SPACES = dict.fromkeys(map(ord, "'\"《》<>〈〉()‘’。、，"), " ")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff가-힣]")  # Thai to Hangul
 
 
 def f1(hits: Any, predicted: Any, actual: Any) -> Any:
@@ -70,11 +75,17 @@ def correlations(truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
 
 
 def entity_scores(
-    truth: Sequence[Sequence[Any]], guess: Sequence[Sequence[Any]]
+    truth: Sequence[Sequence[Any]], guess: Sequence[Sequence[Any]], scheme: TagScheme | None = None
 ) -> dict[str, float]:
-    """From each sentence's tags. An entity is right if its type and both its ends are."""
+    """From each sentence's tags."""
+    scheme = scheme or TagScheme(chain(*truth, *guess))
+    return span_scores(*([scheme.entities(tags) for tags in side] for side in (truth, guess)))
+
+
+def span_scores(truth: Sequence[Sequence[Any]], guess: Sequence[Sequence[Any]]) -> dict[str, float]:
+    """From each text's entities. One is right if its type and both its ends are."""
     actual, predicted = (
-        {(number, *entity) for number, tags in enumerate(side) for entity in find_entities(tags)}
+        {(number, *entity) for number, entities in enumerate(side) for entity in entities}
         for side in (truth, guess)
     )
     hits = len(actual & predicted)
@@ -85,15 +96,24 @@ def entity_scores(
     }
 
 
-def answer_scores(truth: Sequence[Sequence[str]], guess: Sequence[str]) -> dict[str, float]:
-    """SQuAD's exact match and F1, each against the kindest of a question's answers."""
+def answer_scores(
+    truth: Sequence[Sequence[str]], guess: Sequence[str], passages: Sequence[str] = ()
+) -> dict[str, float]:
+    """Exact match and F1, each against the best-matching of a question's answers.
+
+    They are SQuAD's, by words. Where a question's passage is in a script whose words spaces do not
+    separate, they are KorQuAD's, by characters.
+    """
     exact, overlap = np.zeros((2, len(truth)))
     for number, (answers, answer) in enumerate(zip(truth, guess, strict=True)):
-        words = _answer_words(answer)
-        accepted = [each for each in map(_answer_words, answers) if each] or [[]]
+        passage = unicodedata.normalize("NFC", passages[number] if passages else "".join(answers))
+        by_characters = 5 * len(_UNSPACED.findall(passage)) > len(passage)
+        words, *accepted = (_answer_words(each, by_characters) for each in (answer, *answers))
+        accepted = [each for each in accepted if each] or [[]]
         exact[number] = words in accepted
+        ours, *theirs = (Counter("".join(it) if by_characters else it) for it in (words, *accepted))
         overlap[number] = exact[number] or max(
-            f1((Counter(words) & Counter(each)).total(), len(words), len(each)) for each in accepted
+            f1((ours & each).total(), ours.total(), each.total()) for each in theirs
         )
     scores = {"exact_match": exact.mean(), "f1": overlap.mean()}
     answerable = np.array([bool(answers) for answers in truth])
@@ -110,8 +130,11 @@ def bleu(truth: Sequence[str], guess: Sequence[str]) -> float:
     return BLEU(force=True).corpus_score(guess, [truth]).score  # `force` drops a warning, no more
 
 
-def _answer_words(answer: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+def _answer_words(answer: str, by_characters: bool) -> list[str]:
+    answer = unicodedata.normalize("NFC", answer).lower()
+    if by_characters:
+        return answer.translate(_BRACKETS_AS_SPACES).translate(_NO_PUNCTUATION).split()
+    return re.sub(r"\b(a|an|the)\b", " ", answer.translate(_NO_PUNCTUATION)).split()
 
 
 def _pearson(a: np.ndarray, b: np.ndarray) -> float:

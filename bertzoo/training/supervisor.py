@@ -14,18 +14,35 @@ import keras
 from bertzoo.backends import backend
 from bertzoo.training.resuming import weights_digest
 from bertzoo.training.run_state import CheckpointFolder, RunState
+from bertzoo.training.watchers import WatcherStates
 
 _DIVERGED = 1000  # an alarm that outranks every signal's number
+
+
+class AfterCheckpoint(keras.callbacks.Callback):
+    """Writes something only once a checkpoint holds it, so that a resumed run knows of it."""
+
+    is_waiting = False  # set it in `on_epoch_end` to ask for a checkpoint
+
+    def on_checkpoint(self) -> None:
+        """Called after a checkpoint for which this was waiting."""
 
 
 class Supervisor(keras.callbacks.Callback):
     """Acts between two batches, when the variables are exactly those after `state.step` of them."""
 
     def __init__(
-        self, state: RunState, last: int, folder: CheckpointFolder | None, every: int | None
+        self,
+        state: RunState,
+        last: int,
+        folder: CheckpointFolder | None,
+        every: int | None,
+        watchers: WatcherStates | None,
     ) -> None:
         super().__init__()
         self.state, self.last, self.folder, self.every = state, last, folder, every
+        self.watchers = watchers
+        self.followers: list[AfterCheckpoint] = []
         self.replicas = backend().replicas()
         self.saved_step, self.saved_at = state.step, time.monotonic()
         self.alarm = 0
@@ -46,6 +63,7 @@ class Supervisor(keras.callbacks.Callback):
 
     def around(self, callbacks: list[Any]) -> list[Any]:
         """The others may save the model, so they follow a check. A checkpoint follows them."""
+        self.followers = [each for each in callbacks if isinstance(each, AfterCheckpoint)]
         return [keras.callbacks.LambdaCallback(on_epoch_end=self._check_epoch), *callbacks, self]
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -65,7 +83,8 @@ class Supervisor(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.state.history.append((epoch, dict(logs)))
-        self._act(save=self._is_due(seconds=60) and not self.model.stop_training)
+        if self.state.step < self.last and not self.model.stop_training:  # else the end saves
+            self._act(save=self._is_due(seconds=60) or any(it.is_waiting for it in self.followers))
 
     def on_train_end(self, logs: Any = None) -> None:
         """Now the weights are those that `fit` returns, which a callback may have just restored."""
@@ -85,12 +104,19 @@ class Supervisor(keras.callbacks.Callback):
             self._diverged()
         if self.folder and (save or alarm) and self.state.step != self.saved_step:
             if not self.replicas.process:
-                self.state.origins[1:] = [weights_digest(self.model)]
+                self.state.origins[1:] = [
+                    weights_digest(self.model, self.state.holdout_seed is None)
+                ]
+                held = self.watchers.collect() if self.watchers else {}
                 try:
-                    self.folder.save(self.model, self.state, keep)
+                    self.folder.save(self.model, self.state, keep, held)
                 except FloatingPointError:
                     self._diverged()
             self.saved_step, self.saved_at = self.state.step, time.monotonic()
+            for follower in self.followers:
+                if follower.is_waiting:
+                    follower.is_waiting = False
+                    follower.on_checkpoint()
         if alarm:
             backend().largest_over_processes(0)  # a launcher kills all once one has ended
             if not self.replicas.process:

@@ -1,0 +1,48 @@
+"""A folder with one text in each file. For labels, it has one subfolder for each."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from bertzoo.data.lines import format_suffix, read_text_lines
+from bertzoo.data.table import Row, Table
+
+# What systems and archives leave in a folder, and the notes that come with a data set.
+_NOT_DATA = re.compile(
+    r"(.*/)?(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)|(readme|licen[cs]e)(\.[^/]*)?$", re.IGNORECASE
+)
+
+
+def read_folder(path: Path, encoding: str | None, labelled: bool, other_formats: set[str]) -> Table:
+    found = (
+        Path(folder, name).relative_to(path).as_posix()
+        for folder, _, names in os.walk(path, followlinks=True)
+        for name in names
+    )
+    files = sorted(name for name in found if not _NOT_DATA.match(name))
+    if not files:
+        raise ValueError(f"There are no files in {path}.")
+    for name in files:
+        if format_suffix(Path(name)) in other_formats:
+            raise ValueError(
+                f"{path / name} is not a text file, and in a folder each file is one text. "
+                "Move it away, or name that file in place of the folder."
+            )
+        if labelled and name.count("/") > 1:
+            raise ValueError(
+                f"{path} has folders inside folders, such as {Path(name).parent}, so which names "
+                "the label is unclear. Name the folder that has one subfolder for each label."
+            )
+    has_labels = any("/" in name for name in files)
+    if labelled and not has_labels:
+        raise ValueError(f"{path} has no labels. Put each label's files in a subfolder of its own.")
+
+    def rows() -> Iterator[Row]:
+        for number, name in enumerate(files, 1):
+            lines = (line.rstrip("\r\n") for line in read_text_lines(path / name, encoding))
+            label = [name.rpartition("/")[0]] * has_labels
+            yield Row(number, [name, "\n".join(lines).strip(), *label])
+
+    names = ["file", "text", *["label"] * has_labels]
+    return Table(path, names, rows, roles={"text": [1]}, files=files)

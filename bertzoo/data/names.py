@@ -1,0 +1,52 @@
+"""The names that people give to columns."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+WORDS = _words("word words token tokens")
+TEXTS = WORDS | _words("text sentence document review 텍스트 문장")
+PAIRS = (
+    *((f"{name}1", f"{name}2") for name in ("sentence", "text", "question", "sent")),
+    *((f"{name}a", f"{name}b") for name in ("sentence", "text")),
+    *(("text", second) for second in ("pair", "textpair", "text2")),
+    ("1string", "2string"),
+    ("premise", "hypothesis"),
+    ("question", "context"),
+    ("question", "sentence"),
+    ("query", "passage"),
+    ("anchor", "positive"),
+    ("query", "positive"),
+)
+LABELS = _words("label labels goldlabel target class 레이블 라벨")
+# These name the label for one task only: beside a sentiment, a score is not the class.
+TASK_LABELS = {
+    "regression": _words("score"),
+    "tagging": _words("tag tags nertag nertags ner upos entities ents spans"),
+    "question-answering": _words("answer answers"),
+    "multiple-choice": _words("answer answers"),
+}
+ANY_LABEL = LABELS.union(*TASK_LABELS.values())
+# These show a header, but do not say which column is wanted.
+_OTHERS = _words(
+    "id idx index comment content body message title tweet utterance headline description feedback "
+    "sentiment category intent topic rating stars emotion polarity source query "
+    "내용 제목 댓글 리뷰 본문 감정 분류 평점 카테고리"
+)
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold()) or name
+
+
+def usual_names(cells: Iterable[str]) -> set[str]:
+    """Those of a row's cells that are usual names of columns."""
+    names = set(map(plain_name, cells))
+    pairs = {name for pair in PAIRS if names.issuperset(pair) for name in pair}
+    return pairs | names & (TEXTS | ANY_LABEL | _OTHERS)

@@ -1,0 +1,77 @@
+"""A table with a word in each row, as one with a sentence in each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bertzoo.data.cells import is_blank
+from bertzoo.data.names import TEXTS, WORDS, plain_name
+from bertzoo.data.table import Profile, Row, Table
+from bertzoo.text.entities import TagScheme, is_entity_tag
+
+_SENTENCE = re.compile(r"(sent|sentence|doc|document)(id|idx|index|no|nr|num|number)?|문장번호")
+
+
+def names_sentences(names: list[str]) -> bool:
+    """Whether a header has a column of words, and one that says which sentence each is in."""
+    plain = list(map(plain_name, names))
+    return bool(WORDS.intersection(plain)) and any(map(_SENTENCE.fullmatch, plain))
+
+
+def as_sentences(table: Table, is_for_tagging: bool) -> Table:
+    """The table itself, unless it has a word in each row and is meant for tagging."""
+    names = list(map(plain_name, table.names))
+    words = [at for at, name in enumerate(names) if name in WORDS]
+    profiles = table.profiles
+    tagged = [at for at, profile in enumerate(profiles) if _holds_tags(profile)]
+    words = words or [at for at, name in enumerate(names) if name in TEXTS and tagged]
+    if len(words) != 1 or len(names) < 2 or not _holds_words(profiles[words[0]]):
+        return table
+    keys = [at for at, name in enumerate(names) if _SENTENCE.fullmatch(name) and at != words[0]]
+    # A word beside its whole sentence may also be an example to classify.
+    is_numbered = any(profiles[at].characters < 20 * profiles[at].filled for at in keys)
+    if any(each.is_structured for each in profiles) or not (
+        is_for_tagging or tagged or is_numbered
+    ):
+        return table
+
+    def sentences() -> Iterator[list[Row]]:
+        """A new value in a key begins one, since some files give it on the first word alone."""
+        sentence: list[Row] = []
+        current: dict[int, str] = {}
+        for row in table.rows():
+            if len(row.cells) != len(names):
+                raise ValueError(
+                    f"{table.where(row.number)} has {len(row.cells)} cells for {len(names)} "
+                    "columns. If a word is the separator, quote it."
+                )
+            given = {at: row.cells[at] for at in keys if not is_blank(row.cells[at])}
+            is_apart = not keys and sentence and row.number > sentence[-1].number + 1
+            if sentence and (is_apart or not given.items() <= current.items()):
+                yield sentence
+                sentence = []
+            sentence.append(row)
+            current |= given
+        yield sentence
+
+    def rows() -> Iterator[Row]:
+        for each in sentences():
+            yield Row(each[0].number, list(map(list, zip(*(r.cells for r in each), strict=True))))
+
+    if not keys and len(first := next(sentences())) == profiles[words[0]].filled > 200:
+        raise ValueError(
+            f"{table.path.name} has a word in each of {len(first):,} rows, and nothing that shows "
+            "where a sentence ends. Add a column sentence_id, or an empty row after each."
+        )
+    roles = {"text": words, "label": tagged if len(tagged) == 1 else []}
+    return replace(table, rows=rows, task="tagging", roles=roles)
+
+
+def _holds_words(profile: Profile) -> bool:
+    phrases = sum(count for value, count in profile.counts.items() if len(value.split()) > 1)
+    return 20 * phrases < profile.counts.total() and not profile.is_numeric
+
+
+def _holds_tags(profile: Profile) -> bool:
+    tags = profile.counts
+    return all(map(is_entity_tag, tags)) and any(TagScheme(tags).kinds)

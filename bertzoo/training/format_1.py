@@ -1,0 +1,16 @@
+"""A run that was stored in format 1 goes on with the data that it began with."""
+
+import re
+from typing import Any
+
+
+def continuation(tag: Any) -> Any:
+    """The target for the later parts of a tagged word. Some had none."""
+    match = re.fullmatch(r"([BIESLU])[-_].+|([BI])", tag) if isinstance(tag, str) else None
+    mark = (match[1] or match[2]) if match else "I"
+    return f"I{tag[1:]}" if mark == "B" else tag if mark == "I" else None
+
+
+def held_out(count: int, share: float) -> set[int]:
+    """`validation_split` took the last examples."""
+    return set(range(int(count * (1 - share)), count))
