@@ -179,6 +179,10 @@ class Backend:
 
         return start
 
+    def as_inputs(self, *numbers: float) -> Sequence[Any]:
+        """Numbers that differ from run to run, in a form that needs no new compilation."""
+        return numbers
+
     def write_onnx(self, model: keras.Model, axes: Sequence[Any], output: str, path: Path) -> None:
         """The model's call on padded arrays with these free axes. Only JAX has this."""
         raise NotImplementedError

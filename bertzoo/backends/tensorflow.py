@@ -1,6 +1,5 @@
 """TensorFlow."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bertzoo.backends import Tensor, plain
+from bertzoo.backends import Tensor, plain, xla_programs
 
 # For so few, as in generation, a CPU takes longer to round the weights than to multiply them.
 _FEW_ROWS = 32
@@ -35,24 +34,30 @@ class Backend(plain.Backend):
         return tf.scan(step, inputs, state)
 
     def compile_inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
-        compiled, traced = tf.function(function, jit_compile=True, autograph=False), None
-
-        def run(inputs: dict[str, Any]) -> Any:
-            nonlocal traced  # one trace serves every shape; XLA then compiles for each
-            traced = traced or compiled.get_concrete_function(_any_size(inputs))
-            return traced(inputs)
-
-        return run
+        # One trace serves every shape; XLA then compiles for each.
+        return xla_programs.compiled(function, specs=_any_size)
 
     def compile_decoder(self, model: keras.Model, function: plain.Reading) -> plain.Decoder:
-        @tf.function(jit_compile=True, autograph=False)
+        @xla_programs.compiled
         def step(inputs: dict[str, Tensor], cache: list[tf.Variable]) -> Tensor:
             outputs, written = function(inputs, [each.read_value() for each in cache])
             for variable, value in zip(cache, written, strict=True):
                 variable.assign(value)  # XLA writes a variable in place, but not a tensor
             return outputs
 
-        return lambda cache: functools.partial(step, cache=list(map(tf.Variable, cache)))
+        def start(cache: list[Tensor]) -> plain.Function:
+            variables = list(map(tf.Variable, cache))
+            return lambda inputs: step(inputs, variables)
+
+        return start
+
+    def as_inputs(self, *numbers: float) -> Sequence[Any]:
+        if tf.executing_eagerly() or not self.compiles_training:
+            return numbers
+        with tf.init_scope():
+            values = tf.constant(numbers, tf.float32)
+        graph, spec = tf.compat.v1.get_default_graph(), tf.TensorSpec(values.shape)
+        return tf.unstack(graph.capture_call_time_value(lambda: values, spec, key=numbers))
 
     def dataset(self, batches: keras.utils.PyDataset) -> Any:
         # Keras would take the shapes of the first two batches for those of all.
@@ -120,6 +125,11 @@ class Backend(plain.Backend):
             # Keras would build the loss and metrics on the mean of the replicas' token ids.
             tensors = keras.tree.map_structure(tf.constant, batch)
             tf.distribute.get_strategy().run(model.test_step, (tensors,))
+        elif model.jit_compile and model.steps_per_execution == 1 and not model.train_function:
+            # As Keras's own, which would leave one more program in memory for each `fit`.
+            strategy = model.distribute_strategy
+            step = xla_programs.compiled(lambda data: strategy.run(model.train_step, (data,)))
+            model.train_function = lambda batches: step(next(batches))
 
     def replica_number(self) -> Any:
         context = tf.distribute.get_replica_context()
