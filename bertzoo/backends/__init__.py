@@ -27,4 +27,6 @@ def backend() -> "Backend":
     # Once it has seen so large a block freed, glibc keeps smaller ones for reuse. Else a batch's
     # buffers may go back to the system after each layer, which costs up to a fifth of the time.
     np.empty(2**25 - 2**16, np.uint8)
-    return importlib.import_module(f"bertzoo.backends.{name}").Backend()
+    chosen = importlib.import_module(f"bertzoo.backends.{name}").Backend()
+    chosen.use_full_float32()
+    return chosen

@@ -20,6 +20,10 @@ from bertzoo.text.sequences import PADDED_KEYS
 
 
 class Backend(plain.Backend):
+    def use_full_float32(self) -> None:
+        if jax.config.jax_default_matmul_precision is None:
+            jax.config.update("jax_default_matmul_precision", "highest")
+
     def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         if jax.default_backend() != "cpu":
             return super().blank(shape, dtype)
@@ -160,9 +164,8 @@ def _is_lone_row(rows: int) -> bool:
 
 
 def _contract(axes: str, a: Tensor, b: Tensor) -> Tensor:
-    # A CPU multiplies bfloat16 at half speed unless the result is float32, and a GPU rounds
-    # float32 to 10 bits unless asked not to.
-    precision = "highest" if a.dtype == jnp.float32 else None
+    # A CPU multiplies bfloat16 at half speed unless the result is float32.
+    precision = None if a.dtype == jnp.float32 else "default"  # see `use_full_float32`
     return jnp.einsum(axes, a, b, preferred_element_type=jnp.float32, precision=precision)
 
 

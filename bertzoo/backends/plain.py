@@ -52,6 +52,9 @@ class Backend:
     def compiles_training(self) -> bool:
         return self.compiles
 
+    def use_full_float32(self) -> None:
+        """Turn off TF32, in which a GPU multiplies float32 with 10 bits. PyTorch starts so."""
+
     def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         """Zeros that will be overwritten, and so need take no memory until then."""
         return ops.zeros(shape, dtype)

@@ -14,6 +14,9 @@ _FEW_ROWS = 32
 
 
 class Backend(plain.Backend):
+    def use_full_float32(self) -> None:
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         rows = x.shape[:-1].num_elements()
         if x.dtype != tf.float32 and rows and rows <= _FEW_ROWS and not self.accelerators():
