@@ -75,7 +75,7 @@ def tokens_per_compilation() -> int:
 def describe() -> str:
     """The backend and its device, such as "jax on CPU". Warns of a GPU that it cannot see."""
     name, accelerators = keras.config.backend(), backend().accelerators()
-    if not accelerators and _has_nvidia_gpu():
+    if not accelerators and not backend().cpu_was_chosen() and _has_nvidia_gpu():
         warn(
             f"This machine has an NVIDIA GPU that {name} cannot see, so the CPU does the work. "
             f"Install bertzoo with the extra [{name}-cuda]."

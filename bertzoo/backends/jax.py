@@ -25,7 +25,7 @@ class Backend(plain.Backend):
             jax.config.update("jax_default_matmul_precision", "highest")
 
     def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
-        if jax.default_backend() != "cpu":
+        if _devices()[0].platform != "cpu":
             return super().blank(shape, dtype)
         # Whole pages, since JAX copies an array that is not aligned.
         pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
@@ -40,7 +40,7 @@ class Backend(plain.Backend):
 
     def score_rows(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         # On a CPU, XLA has no bfloat16 kernel for this gradient, and copying costs what it saves.
-        x = x.astype(jnp.float32) if jax.default_backend() == "cpu" else x
+        x = x.astype(jnp.float32) if _devices()[0].platform == "cpu" else x
         return super().score_rows(x, table, bias)
 
     def gelu(self, x: Tensor) -> Tensor:
@@ -104,9 +104,13 @@ class Backend(plain.Backend):
                 device.platform == "tpu"
                 or not str(device.compute_capability).startswith(("6", "7")),
             )
-            for device in jax.local_devices()
+            for device in _devices()
             if device.platform != "cpu"
         ]
+
+    def cpu_was_chosen(self) -> bool:
+        platforms = jax.config.jax_platforms or os.environ.get("JAX_PLATFORM_NAME", "")
+        return platforms.startswith("cpu") or jax.config.jax_default_device is not None
 
     def distribute(self) -> None:
         if _was_launched() and not jax.distributed.is_initialized():
@@ -128,6 +132,12 @@ class Backend(plain.Backend):
         if self.replicas().processes == 1:
             return number
         return int(multihost_utils.process_allgather(np.int32(number)).max())
+
+
+def _devices() -> list[Any]:
+    """Those that JAX computes on. `jax.default_backend` takes no notice of `keras.device`."""
+    chosen = jax.config.jax_default_device  # a device, the name of a platform, or None
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
 def _was_launched() -> bool:
@@ -160,7 +170,7 @@ def _local(value: Tensor) -> Tensor:
 
 def _is_lone_row(rows: int) -> bool:
     """On a CPU, XLA multiplies one row 15 times as fast in float32 as in bfloat16."""
-    return rows == 1 and jax.default_backend() == "cpu"
+    return rows == 1 and _devices()[0].platform == "cpu"
 
 
 def _contract(axes: str, a: Tensor, b: Tensor) -> Tensor:
@@ -183,7 +193,7 @@ def _project_forward(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, A
 def _project_backward(saved: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x, kernel, bias = saved
     transposed = x.T
-    if jax.default_backend() == "cpu" and x.dtype == jnp.bfloat16:
+    if _devices()[0].platform == "cpu" and x.dtype == jnp.bfloat16:
         # XLA folds a transpose into the product, at half the speed. This makes it a real copy.
         transposed = jax.lax.optimization_barrier(transposed.ravel()).reshape(transposed.shape)
     return (

@@ -199,8 +199,12 @@ class Backend:
         return batches
 
     def accelerators(self) -> Sequence[Accelerator]:
-        """The GPUs or TPUs that this framework can use."""
+        """The GPUs or TPUs that Keras computes on: none if the user chose the CPU."""
         return []
+
+    def cpu_was_chosen(self) -> bool:
+        """Where there are no `accelerators`: whether that is the user's doing."""
+        return False
 
     # Several devices
 

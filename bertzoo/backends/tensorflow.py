@@ -88,15 +88,18 @@ class Backend(plain.Backend):
         return ClipsTheSum(**options | {"global_clipnorm": options["global_clipnorm"] / count})
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
-        details = map(
-            tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")
+        gpus = tf.config.get_visible_devices("GPU")
+        if not gpus or (device := _device()).device_type != "GPU":
+            return []
+        # Logical devices may be more than physical ones.
+        gpu = tf.config.experimental.get_device_details(
+            gpus[min(device.device_index, len(gpus) - 1)]
         )
-        return [
-            plain.Accelerator(
-                gpu.get("device_name", "GPU"), gpu.get("compute_capability", (0, 0)) >= (8, 0)
-            )
-            for gpu in details
-        ]
+        has_bfloat16 = gpu.get("compute_capability", (0, 0)) >= (8, 0)
+        return [plain.Accelerator(gpu.get("device_name", "GPU"), has_bfloat16)]
+
+    def cpu_was_chosen(self) -> bool:
+        return bool(tf.config.list_physical_devices("GPU"))
 
     def distribute(self) -> None:
         if tf.distribute.has_strategy():
@@ -188,6 +191,12 @@ class _ManyWorkers(tf.distribute.MultiWorkerMirroredStrategy):
 def _largest(number: Tensor) -> Tensor:
     strategy = tf.distribute.get_strategy()
     return tf.reduce_max(strategy.gather(strategy.run(tf.identity, (number,)), axis=0))
+
+
+def _device() -> tf.DeviceSpec:
+    """Where an operation runs, which `keras.device` may have changed."""
+    with tf.init_scope():
+        return tf.DeviceSpec.from_string(tf.add(0.0, 0.0).device)
 
 
 def _any_size(inputs: dict[str, Any]) -> dict[str, tf.TensorSpec]:

@@ -133,19 +133,24 @@ class Backend(plain.Backend):
         return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
-        if torch.backends.mps.is_available():
+        device = keras.ops.empty((0,)).device  # by `keras.device` or KERAS_TORCH_DEVICE, if given
+        if device.type == "cuda":
+            gpu = torch.cuda.get_device_properties(device)
+            return [plain.Accelerator(gpu.name, gpu.major >= 8)]
+        if device.type == "mps":
             return [plain.Accelerator("Apple GPU", has_bfloat16=False)]
-        return [
-            plain.Accelerator(device.name, device.major >= 8)
-            for device in map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-        ]
+        is_other = device.type in ("xpu", "xla")
+        return [plain.Accelerator(device.type.upper(), has_bfloat16=True)] if is_other else []
+
+    def cpu_was_chosen(self) -> bool:
+        return "KERAS_TORCH_DEVICE" in os.environ or torch.cuda.is_available()
 
     def distribute(self) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
                 raise ImportError("Training in several torch processes needs Keras 3.16 or later.")
             keras.distribution.initialize()  # Keras's `fit` then wraps a model in DDP
-        elif (count := torch.cuda.device_count()) > 1:
+        elif (count := torch.cuda.device_count()) > 1 and self.accelerators():
             warn(f"Only one of {count} GPUs is used. Start with `torchrun --nproc-per-node gpu`.")
 
     def replicas(self) -> plain.Replicas:
