@@ -221,7 +221,7 @@ class FusedAdamW(keras.optimizers.AdamW):
                 decay = 0.0 if id(variable) in self._undecayed else self.weight_decay
                 tensors = (variable.value, gradient, moments[at].value, moments[at + 1].value)
                 groups.setdefault(decay, []).append(tensors)
-        norm = torch.nn.utils.get_total_norm([each for each in grads if each is not None])
+        scale = _clip([each for each in grads if each is not None], self.global_clipnorm)
         step = int(self.iterations)
         for decay, group in groups.items():
             weights, gradients, means, variances = map(list, zip(*group, strict=True))
@@ -231,9 +231,9 @@ class FusedAdamW(keras.optimizers.AdamW):
                 means,
                 variances,
                 [],
-                list(torch.full((len(group),), float(step), device=norm.device)),
+                list(torch.full((len(group),), float(step), device=weights[0].device)),
                 fused=True,
-                grad_scale=(norm / self.global_clipnorm).clamp(min=1),
+                grad_scale=scale,
                 amsgrad=False,
                 beta1=self.beta_1,
                 beta2=self.beta_2,
@@ -244,3 +244,15 @@ class FusedAdamW(keras.optimizers.AdamW):
                 maximize=False,
             )
         self.iterations.assign_add(1)
+
+
+def _clip(gradients: list[Tensor], limit: float | None) -> Tensor:
+    """Clipping by global norm: what the fused kernel must still divide by, or None."""
+    if not limit:
+        return None
+    scale = (torch.nn.utils.get_total_norm(gradients) / limit).clamp(min=1)
+    if not scale.is_mps:
+        return scale
+    for gradient in gradients:  # before torch 2.13, an Apple GPU's kernel ignores `grad_scale`
+        gradient.div_(scale)
+    return None
