@@ -247,6 +247,17 @@ class Backend:
         return loss, model.compute_metrics(None, *batch)
 
 
+def saved_as(kind: str) -> Callable[[type], type]:
+    """Registers a backend's form of one of Keras's optimizers. Other backends load their own."""
+    return keras.saving.register_keras_serializable("bertzoo.optimizers", kind)
+
+
+for _kind in ("AdamW", "Lamb"):
+    keras.saving.get_custom_objects().setdefault(
+        f"bertzoo.optimizers>{_kind}", getattr(keras.optimizers, _kind)
+    )
+
+
 def _scramble(bits: Tensor) -> Tensor:
     """MurmurHash3's finaliser: each bit that goes in flips half of those that come out."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):

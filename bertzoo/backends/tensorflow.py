@@ -73,19 +73,9 @@ class Backend(plain.Backend):
         return tf.distribute.get_strategy().distribute_datasets_from_function(lambda _: dataset)
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
-        if (count := self.replicas().count) == 1:
-            return kind(**options)
-
-        class ClipsTheSum(kind):
-            """Keras clips each replica's gradient, and then adds them up.
-
-            So give each the mean, and clip that to its share of the limit.
-            """
-
-            def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
-                super().apply(Backend().agree_on(grads), trainable_variables)
-
-        return ClipsTheSum(**options | {"global_clipnorm": options["global_clipnorm"] / count})
+        if self.replicas().count > 1:
+            kind = {keras.optimizers.AdamW: _AdamW, keras.optimizers.Lamb: _Lamb}[kind]
+        return kind(**options)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
         gpus = tf.config.get_visible_devices("GPU")
@@ -176,6 +166,34 @@ class Backend(plain.Backend):
         results = strategy.run(super().measure, (model, *batch))
         loss, logs = strategy.experimental_local_results(results)[0]
         return loss * self.loss_divisor(), logs
+
+
+class ClipsTheSum(keras.optimizers.Optimizer):
+    """Keras clips each replica's gradient, and then adds them up.
+
+    So give each the mean, and clip that to its share of the limit.
+    """
+
+    def __init__(self, *args: Any, global_clipnorm: float | None = None, **options: Any) -> None:
+        share = global_clipnorm and global_clipnorm / Backend().replicas().count
+        super().__init__(*args, global_clipnorm=share, **options)
+        self.limit = global_clipnorm
+
+    def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+        super().apply(Backend().agree_on(grads), trainable_variables)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"global_clipnorm": self.limit}
+
+
+@plain.saved_as("AdamW")
+class _AdamW(ClipsTheSum, keras.optimizers.AdamW):
+    pass
+
+
+@plain.saved_as("Lamb")
+class _Lamb(ClipsTheSum, keras.optimizers.Lamb):
+    pass
 
 
 class _ManyWorkers(tf.distribute.MultiWorkerMirroredStrategy):

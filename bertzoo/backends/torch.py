@@ -17,6 +17,14 @@ from bertzoo.backends.prepared import prepared
 from bertzoo.notices import warn
 
 _FEW = 16  # queries, for which one call is quicker than several however good
+_UNFUSED_SETTINGS = (  # with any of these, Keras's own AdamW does the work
+    "amsgrad",
+    "clipnorm",
+    "clipvalue",
+    "gradient_accumulation_steps",
+    "loss_scale_factor",
+    "use_ema",
+)
 
 
 class Backend(plain.Backend):
@@ -199,26 +207,31 @@ class _RowLookup(torch.autograd.Function):
         return None, zeros.index_add_(0, context.indices.ravel(), gradient.flatten(0, -2))
 
 
+@plain.saved_as("AdamW")
 class FusedAdamW(keras.optimizers.AdamW):
     """Keras's AdamW with clipping by global norm, in one pass over memory instead of a dozen."""
-
-    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
-        super().exclude_from_weight_decay(var_list, var_names)
-        self._undecayed = {id(variable) for variable in var_list}
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
         self._positions = {id(variable): index for index, variable in enumerate(variables)}
 
-    def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable]) -> None:
-        if not self.built:
+    def _can_fuse(self, variables: list[keras.Variable]) -> bool:
+        return not any(getattr(self, name) for name in _UNFUSED_SETTINGS) and all(
+            id(variable) in self._positions and variable.constraint is None
+            for variable in variables
+        )
+
+    def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+        if trainable_variables and not self.built:
             self.build(trainable_variables)
+        if not trainable_variables or not self._can_fuse(trainable_variables):
+            return super().apply(grads, trainable_variables)
         moments = self.variables[-2 * len(self._positions) :]  # two for each weight, in turn
         groups: dict[float, list[tuple[Tensor, ...]]] = {}
         for variable, gradient in zip(trainable_variables, grads, strict=True):
             if gradient is not None:
                 at = 2 * self._positions[id(variable)]
-                decay = 0.0 if id(variable) in self._undecayed else self.weight_decay
+                decay = self.weight_decay if self._use_weight_decay(variable) else 0.0
                 tensors = (variable.value, gradient, moments[at].value, moments[at + 1].value)
                 groups.setdefault(decay, []).append(tensors)
         scale = _clip([each for each in grads if each is not None], self.global_clipnorm)

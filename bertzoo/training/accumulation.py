@@ -4,7 +4,7 @@ Keras's own accumulation fails on several TensorFlow devices, and on JAX works o
 for every batch.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -12,12 +12,22 @@ from keras import ops
 from bertzoo.backends import Tensor, backend
 
 
+@keras.saving.register_keras_serializable("bertzoo.optimizers")
 class Accumulating(keras.optimizers.Optimizer):
     """Gives `inner_optimizer` the mean of each `count` gradients."""
 
     def __init__(self, inner_optimizer: keras.optimizers.Optimizer, count: int) -> None:
         super().__init__(learning_rate=0.0)
         self.inner_optimizer, self.count = inner_optimizer, count
+
+    def get_config(self) -> dict[str, Any]:
+        inner = keras.optimizers.serialize(self.inner_optimizer)
+        return {"inner_optimizer": inner, "count": self.count}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        inner = keras.optimizers.deserialize(config["inner_optimizer"], custom_objects)
+        return cls(inner, config["count"])
 
     def build(self, variables: list[keras.Variable]) -> None:
         self.inner_optimizer.build(variables)
@@ -40,6 +50,8 @@ class Accumulating(keras.optimizers.Optimizer):
 
     def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
         """For PyTorch and TensorFlow."""
+        if not self.built:
+            self.build(trainable_variables)
         for mean, gradient in zip(self.means, backend().agree_on(grads), strict=True):
             if gradient is not None:
                 mean.assign_add(gradient / self.count)
