@@ -55,12 +55,9 @@ class Backend(plain.Backend):
         return start
 
     def as_inputs(self, *numbers: float) -> Sequence[Any]:
-        if tf.executing_eagerly() or not self.compiles_training:
+        if not self.compiles_training:
             return numbers
-        with tf.init_scope():
-            values = tf.constant(numbers, tf.float32)
-        graph, spec = tf.compat.v1.get_default_graph(), tf.TensorSpec(values.shape)
-        return tf.unstack(graph.capture_call_time_value(lambda: values, spec, key=numbers))
+        return [tf.Variable(float(number), trainable=False) for number in numbers]
 
     def dataset(self, batches: keras.utils.PyDataset) -> Any:
         # Keras would take the shapes of the first two batches for those of all.
@@ -74,7 +71,9 @@ class Backend(plain.Backend):
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         if self.replicas().count > 1:
-            kind = {keras.optimizers.AdamW: _AdamW, keras.optimizers.Lamb: _Lamb}[kind]
+            kind = {keras.optimizers.AdamW: ReplicatedAdamW, keras.optimizers.Lamb: ReplicatedLamb}[
+                kind
+            ]
         return kind(**options)
 
     def accelerators(self) -> Sequence[plain.Accelerator]:
@@ -124,7 +123,9 @@ class Backend(plain.Backend):
         elif model.jit_compile and model.steps_per_execution == 1 and not model.train_function:
             # As Keras's own, which would leave one more program in memory for each `fit`.
             strategy = model.distribute_strategy
-            step = xla_programs.compiled(lambda data: strategy.run(model.train_step, (data,)))
+            step = xla_programs.compiled(
+                lambda data: strategy.run(model.train_step, (data,)), reduce_retracing=True
+            )
             model.train_function = lambda batches: step(next(batches))
 
     def replica_number(self) -> Any:
@@ -187,12 +188,12 @@ class ClipsTheSum(keras.optimizers.Optimizer):
 
 
 @plain.saved_as("AdamW")
-class _AdamW(ClipsTheSum, keras.optimizers.AdamW):
+class ReplicatedAdamW(ClipsTheSum, keras.optimizers.AdamW):
     pass
 
 
 @plain.saved_as("Lamb")
-class _Lamb(ClipsTheSum, keras.optimizers.Lamb):
+class ReplicatedLamb(ClipsTheSum, keras.optimizers.Lamb):
     pass
 
 

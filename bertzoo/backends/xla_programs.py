@@ -6,20 +6,22 @@ function runs for both, each time on the caller's own variables.
 """
 
 import hashlib
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework.ops import gradient_registry
 
 _PROGRAMS: dict[bytes, Any] = {}
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}  # attributes that are only names
 
 
-def compiled(function: Callable[..., Any], specs: Callable[..., Any] | None = None) -> Any:
+def compiled(
+    function: Callable[..., Any], specs: Callable[..., Any] | None = None, **options: Any
+) -> Any:
     """`tf.function` with XLA. If there are `specs` for its one argument, it is traced only once."""
-    tracer = tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
-    programs: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    tracer = tf.function(function, jit_compile=True, autograph=False, **options)
+    programs: dict[Any, Any] = {}
     traced = None
 
     def run(*args: Any) -> Any:
@@ -30,6 +32,7 @@ def compiled(function: Callable[..., Any], specs: Callable[..., Any] | None = No
             trace = tracer.get_concrete_function(*args)
         if trace not in programs:
             own = _without_graph(trace.inference_fn)
+            _forget_custom_gradients(own)
             programs[trace] = _PROGRAMS.setdefault(_digest(own), own)
         signature = trace.function_type
         inputs = signature.unpack_inputs(signature.bind(*args))
@@ -44,6 +47,14 @@ def _without_graph(function: Any) -> Any:
     for child in function.children:
         _without_graph(child)
     return function
+
+
+def _forget_custom_gradients(function: Any) -> None:
+    """Tracing leaves them in a global table, where those of `keras.remat` hold the whole model."""
+    for node in function.cached_definition.node_def:
+        attribute = node.attr.get("_gradient_op_type")
+        if attribute and attribute.s.startswith(b"CustomGradient-"):
+            gradient_registry._registry.pop(attribute.s.decode(), None)
 
 
 def _digest(function: Any) -> bytes:
