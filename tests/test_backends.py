@@ -1,6 +1,10 @@
 """Each framework's own kernels against the plain ones."""
 
 import contextlib
+import gc
+import json
+import weakref
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -9,12 +13,15 @@ from keras import ops
 
 from bertzoo import presets
 from bertzoo.backends import backend, hardware, plain
+from bertzoo.training.accumulation import Accumulating
 
 import tiny
 from tiny import array, assert_close
 
 rng = np.random.default_rng(0)
 on_torch = pytest.mark.skipif(keras.config.backend() != "torch", reason="they are torch's")
+on_tensorflow = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="TensorFlow's")
+on_jax = pytest.mark.skipif(keras.config.backend() != "jax", reason="JAX's")
 
 
 def normal(*shape):
@@ -116,23 +123,169 @@ def test_dropout_is_unbiased_and_independent():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
 
 
-def test_adamw_matches_keras():
-    results, gradients = [], [[normal(3, 4), normal(4) * 1e-5] for _ in range(3)]
-    for each in (backend(), plain.Backend()):
-        weights = [keras.Variable(np.ones(shape, "float32")) for shape in ((3, 4), (4,))]
-        optimizer = each.optimizer(
-            keras.optimizers.AdamW,
-            learning_rate=0.1,
-            weight_decay=0.2,
-            epsilon=1e-6,
-            global_clipnorm=1.0,
-        )
-        optimizer.exclude_from_weight_decay(var_list=weights[1:])
-        for step in gradients:
-            optimizer.apply([ops.copy(gradient) for gradient in step], weights)
-        results.append(weights)
-    for ours, expected in zip(*results, strict=True):
-        assert_close(ours, expected, 1e-5)
+def updated(optimizer, constraint=None):
+    """Two weights after four updates, of which the second's gradients are large."""
+    weights = [
+        keras.Variable(np.ones((3, 4), "float32"), name="kernel"),
+        keras.Variable(np.ones(4, "float32"), name="bias"),
+    ]
+    weights[0].constraint, draws = constraint, np.random.default_rng(1)
+    getattr(optimizer, "inner_optimizer", optimizer).exclude_from_weight_decay(var_names=["bias"])
+    for size in (0.1, 30, 0.01, 1):
+        gradients = [draws.normal(size=(3, 4)) * size, draws.normal(size=4) * 1e-5]
+        optimizer.apply([ops.convert_to_tensor(each, "float32") for each in gradients], weights)
+    return [*weights, *optimizer.variables]
+
+
+def assert_same_updates(ours, theirs, **options):
+    for one, other in zip(updated(ours, **options), updated(theirs, **options), strict=True):
+        np.testing.assert_allclose(array(one), array(other), rtol=1e-4, atol=1e-5)
+
+
+def made_again(optimizer):
+    config = json.dumps(keras.optimizers.serialize(optimizer))
+    return keras.optimizers.deserialize(json.loads(config))
+
+
+ADAMW = {"learning_rate": 0.1, "weight_decay": 0.2, "epsilon": 1e-6, "beta_2": 0.5}
+CLIPPED = ADAMW | {"global_clipnorm": 1.0}
+
+
+@on_torch
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"global_clipnorm": 1.0},
+        {"clipnorm": 1.0},
+        {"clipvalue": 0.1},
+        {"amsgrad": True},
+        {"use_ema": True},
+        {"gradient_accumulation_steps": 2},
+        {"loss_scale_factor": 8.0},
+    ],
+    ids=str,
+)
+def test_fused_adamw_from_its_config_matches_keras(settings):
+    ours = made_again(backend().optimizer(keras.optimizers.AdamW, **ADAMW, **settings))
+    assert type(ours).__name__ == "FusedAdamW"
+    assert_same_updates(ours, keras.optimizers.AdamW(**ADAMW, **settings))
+
+
+@on_torch
+def test_fused_adamw_keeps_constraints_and_takes_loss_scaling():
+    def pair():
+        return (each.optimizer(keras.optimizers.AdamW, **CLIPPED) for each in kinds)
+
+    kinds = backend(), plain.Backend()
+    assert_same_updates(*pair(), constraint=keras.constraints.MaxNorm(0.5))
+    scaled = [keras.optimizers.LossScaleOptimizer(each, initial_scale=4.0) for each in pair()]
+    assert_same_updates(made_again(scaled[0]), scaled[1])
+
+
+@on_torch
+def test_gradients_are_clipped_on_an_apple_gpu(monkeypatch):
+    import torch
+
+    from bertzoo.backends import torch as ours
+
+    fused = ours.adamw
+    monkeypatch.setattr(ours, "adamw", lambda *args, grad_scale, **rest: fused(*args, **rest))
+    monkeypatch.setattr(torch.Tensor, "is_mps", True, raising=False)
+    assert_same_updates(ours.FusedAdamW(**CLIPPED), keras.optimizers.AdamW(**CLIPPED))
+
+
+@pytest.mark.parametrize("kind", ["AdamW", "Lamb"])
+def test_an_optimizer_saved_by_any_backend_loads(kind):
+    theirs = getattr(keras.optimizers, kind)(**CLIPPED)
+    saved = {
+        "module": "bertzoo.backends.another",
+        "class_name": "ItsOwn",
+        "registered_name": f"bertzoo.optimizers>{kind}",
+        "config": theirs.get_config(),
+    }
+    assert_same_updates(keras.optimizers.deserialize(saved), theirs)
+
+
+def test_accumulating_from_its_config():
+    def make():
+        return Accumulating(backend().optimizer(keras.optimizers.AdamW, **CLIPPED), 2)
+
+    if keras.config.backend() == "jax":  # which only calls `stateless_apply`
+        assert made_again(optimizer := make()).get_config() == optimizer.get_config()
+    else:
+        assert_same_updates(made_again(make()), make())
+
+
+@on_tensorflow
+@pytest.mark.parametrize("kind", [keras.optimizers.AdamW, keras.optimizers.Lamb])
+def test_a_saved_clipping_limit_is_that_of_all_replicas(kind, monkeypatch):
+    monkeypatch.setattr(type(backend()), "replicas", lambda _: plain.Replicas(4))
+    optimizer = backend().optimizer(kind, **CLIPPED)
+    assert optimizer.global_clipnorm == made_again(optimizer).global_clipnorm == 0.25
+    monkeypatch.undo()
+    assert_same_updates(made_again(optimizer), kind(**CLIPPED))
+
+
+@on_tensorflow
+def test_a_second_model_adds_no_xla_program_and_the_first_is_freed(classifier, monkeypatch):
+    from bertzoo.backends import xla_programs
+
+    def load_and_fit(labels):
+        model = classifier()
+        model.fit(["cat", "dog"], labels, epochs=1, learning_rate=0.01, recompute=True, verbose=0)
+        # A variable's memory lasts as long as its handle.
+        return model.predict(["cat"]), [weakref.ref(each.value.handle) for each in model.weights]
+
+    monkeypatch.setattr(xla_programs, "_PROGRAMS", programs := {})
+    first, handles = load_and_fit([0, 0])
+    assert len(programs) == 2
+    second, _ = load_and_fit([1, 1])
+    assert len(programs) == 2
+    assert (first.argmax(), second.argmax()) == (0, 1)
+    gc.collect()
+    assert not any(handle() is not None for handle in handles)
+
+
+@on_tensorflow
+def test_only_equal_graphs_share_an_xla_program(monkeypatch):
+    import tensorflow as tf
+
+    from bertzoo.backends import xla_programs
+
+    def run(weight, number, name="scope", swap=False):
+        def function(x):
+            with tf.name_scope(name):
+                a, b = (variable, x) if swap else (x, variable)
+                return tf.cond(x > 0, lambda: (a - b) * number, lambda: x)
+
+        variable = tf.Variable(weight)
+        return float(xla_programs.compiled(function)(tf.constant(5.0))), len(programs)
+
+    monkeypatch.setattr(xla_programs, "_PROGRAMS", programs := {})
+    assert run(1.0, 2.0) == (8, 1)
+    assert run(2.0, 2.0, name="another") == (6, 1)
+    assert run(1.0, 3.0) == (12, 2)
+    assert run(1.0, 2.0, swap=True) == (-8, 3)
+    assert run(1.0, *backend().as_inputs(4)) == (16, 4)
+    assert run(1.0, *backend().as_inputs(5)) == (20, 4)
+
+
+def test_float32_is_not_tf32():
+    backend()
+    if keras.config.backend() == "tensorflow":
+        import tensorflow as tf
+
+        assert not tf.config.experimental.tensor_float_32_execution_enabled()
+    elif keras.config.backend() == "jax":
+        import jax
+
+        assert "HIGHEST" in jax.jit(ops.matmul).lower(normal(2, 2), normal(2, 2)).as_text()
+    else:
+        import torch
+
+        # Its cuDNN does use TF32, but only for convolutions and RNNs, which no layer here calls.
+        assert torch.get_float32_matmul_precision() == "highest"
 
 
 def test_dtype_choice(monkeypatch):
@@ -143,11 +296,80 @@ def test_dtype_choice(monkeypatch):
         hardware.choose_policy("bfloat16")
 
 
-def test_warns_of_a_gpu_that_the_backend_cannot_see(monkeypatch, tmp_path):
+@pytest.fixture
+def nvidia_card(monkeypatch, tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Some card'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(backend(), "accelerators", list)
+    for name in ("CUDA_VISIBLE_DEVICES", "KERAS_TORCH_DEVICE", "JAX_PLATFORM_NAME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_warns_of_a_gpu_that_the_backend_cannot_see(nvidia_card):
+    if backend().accelerators() or backend().cpu_was_chosen():
+        pytest.skip("this one can be seen")
     with pytest.warns(UserWarning, match="NVIDIA GPU"):
         assert hardware.describe().endswith("on CPU")
+
+
+def assert_on_the_cpu():
+    with keras.device("cpu:0"):
+        assert hardware.describe().endswith("on CPU")
+        assert hardware.choose_policy("auto") != "mixed_float16"
+
+
+@on_torch
+@pytest.mark.filterwarnings("error")
+def test_follows_torchs_device(nvidia_card, monkeypatch):
+    import torch
+
+    def properties(device):
+        index = getattr(device, "index", device)
+        return SimpleNamespace(name=f"card {index}", major=7 + index)
+
+    with monkeypatch.context() as patch:
+        patch.setenv("KERAS_TORCH_DEVICE", "cpu")
+        assert_on_the_cpu()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", properties)
+    assert_on_the_cpu()
+    with keras.device("cpu"):
+        backend().distribute()  # says nothing of unused GPUs
+    monkeypatch.setattr(
+        torch, "empty", lambda *_, device, **__: SimpleNamespace(device=torch.device(device))
+    )
+    with keras.device("gpu:1"):
+        assert backend().accelerators() == [("card 1", True)]
+
+
+@on_jax
+@pytest.mark.filterwarnings("error")
+def test_follows_jaxs_device(nvidia_card, monkeypatch):
+    import jax
+
+    card = SimpleNamespace(device_kind="card", platform="gpu", compute_capability="7.5")
+    local = jax.local_devices
+    monkeypatch.setattr(
+        jax, "local_devices", lambda backend=None: local(backend=backend) if backend else [card]
+    )
+    assert backend().accelerators() == [("card", False)]
+    assert_on_the_cpu()
+    with jax.default_device("cpu"):
+        assert not backend().accelerators()
+
+
+@on_tensorflow
+@pytest.mark.filterwarnings("error")
+def test_follows_tensorflows_device(nvidia_card, monkeypatch):
+    import tensorflow as tf
+
+    def details(index):
+        return {"device_name": f"card {index}", "compute_capability": (7 + index, 0)}
+
+    for name in ("get_visible_devices", "list_physical_devices"):
+        monkeypatch.setattr(tf.config, name, lambda _: [0, 1])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", details)
+    assert_on_the_cpu()
+    monkeypatch.setattr(tf, "add", lambda *_: SimpleNamespace(device="/job:a/device:GPU:1"))
+    assert backend().accelerators() == [("card 1", True)]
