@@ -35,7 +35,8 @@ def replacing_file(path: AnyPath) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     with _draft_folder(target.parent) as draft:
         yield draft / Path(path).name
-        _prepare(draft / Path(path).name, target)
+        _flush(draft / Path(path).name)
+        _keep_permissions(draft / Path(path).name, target)
         (draft / Path(path).name).replace(target)
 
 
@@ -52,9 +53,11 @@ def replacing_files(folder: Path, remove: Iterable[str] = ()) -> Iterator[Path]:
         for name in remove:
             (draft / f"{name}{_REMOVED}").touch()
         for file in _files_under(draft):
-            _prepare(file, folder / file.relative_to(draft))
+            _flush(file)
         with filelock.FileLock(folder / _LOCK):
             _move_committed(folder)
+            for file in _files_under(draft):
+                _keep_permissions(file, folder / file.relative_to(draft))
             draft.rename(folder / _COMMITTED)
             _move_committed(folder)
             with suppress(OSError):  # Windows deletes it on release
@@ -122,9 +125,7 @@ def _files_under(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-def _prepare(draft: Path, target: Path) -> None:
-    """Put a draft on the disk, with the permissions of the file that it will replace."""
-    _flush(draft)
+def _keep_permissions(draft: Path, target: Path) -> None:
     if target.is_file():
         if not os.access(target, os.W_OK):
             raise PermissionError(f"{target} is read-only.")

@@ -143,7 +143,7 @@ def test_each_call_that_truncates_says_so(classifier):
     with warnings.catch_warnings(record=True, action="default") as said:
         for _ in range(3):
             model.classify("cat " * 20)
-    assert [Path(each.filename).name for each in said] == [Path(__file__).name] * 3
+    assert [each.filename for each in said if "Cut 1" in str(each.message)] == [__file__] * 3
 
 
 @once

@@ -1,5 +1,7 @@
 """`compile` for tasks: whatever the user leaves out stays the task's own."""
 
+import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,7 +68,11 @@ class Compilable(Task):
         return keras.saving.serialize_keras_object(self._compiled.arguments)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        # Keras on torch names its optimizers by classes that no other backend can run.
+        text = re.sub(
+            r"keras\.src\.backend\.torch\.optimizers\.\w+", "keras.optimizers", json.dumps(config)
+        )
+        self.compile(**keras.saving.deserialize_keras_object(json.loads(text)))
         if self.optimizer is not None and all(head.built for head in self.heads.values()):
             self.optimizer.build(self.trainable_variables)
 

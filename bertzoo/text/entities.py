@@ -36,7 +36,8 @@ class TagScheme:
         inside = [tag for tag in tags if tag != outside]
         readings = [_read_marks(pattern, inside) for pattern in (_PREFIXED, _SUFFIXED)]
         marked = max(readings, key=lambda parts: (len(parts), _beginnings(parts)))
-        if not (outside == OUTSIDE or _beginnings(marked)):
+        has_types = any(kind for _, kind in marked.values())
+        if not (outside == OUTSIDE or _beginnings(marked) or (outside and has_types)):
             marked = {}
         self.outside = outside if marked or outside == OUTSIDE else None
         # False for one tag a word, such as parts of speech.

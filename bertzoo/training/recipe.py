@@ -1,6 +1,6 @@
 """The paper's way to train: AdamW, warm-up then linear decay, and clipping at 1."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import keras
 import numpy as np
@@ -72,6 +72,7 @@ def seed_dropout(model: keras.Model, seed: int) -> None:
         state.assign(np.array([start, 0]))
 
 
+@keras.saving.register_keras_serializable("bertzoo.optimizers")
 @dataclass
 class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
     """Up in a line to `peak`, then down in a line. No update is wasted on a rate of zero."""
@@ -81,11 +82,14 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
     updates: int
     first_update: int = 0
 
+    def __post_init__(self) -> None:
+        rise, fall = max(self.warmup, 1), max(self.updates - self.warmup, 1)
+        self._numbers = backend().as_inputs(self.peak, self.first_update, self.updates, rise, fall)
+
     def __call__(self, step: Tensor) -> Tensor:
-        update = ops.cast(step + self.first_update, "float32")
-        rising = (update + 1) / max(self.warmup, 1)
-        falling = (self.updates - update) / max(self.updates - self.warmup, 1)
-        return self.peak * ops.clip(ops.minimum(rising, falling), 0, 1)
+        peak, first, updates, rise, fall = self._numbers
+        update = ops.cast(step, "float32") + first
+        return peak * ops.clip(ops.minimum((update + 1) / rise, (updates - update) / fall), 0, 1)
 
     def get_config(self) -> dict[str, float]:
-        return dict(vars(self))
+        return asdict(self)
