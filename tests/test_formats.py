@@ -291,6 +291,7 @@ def test_questions_without_squad_s_nesting(read):
 def test_a_cell_keeps_the_spaces_that_it_begins_with(read):
     content = "question,context,answer,answer_start\nWho?,  a cat,cat,4\n"
     assert read(content) == ([("Who?", "  a cat")], [("cat", 4)])
+    assert read('label, text\n1,"a, b"\n0, c\n') == (["a, b", "c"], [1, 0])
     for header in ("label, text", "label,text"):
         assert read(f'{header}\n1, "a, b"\n0, c\n') == (["a, b", "c"], [1, 0])
 
@@ -338,6 +339,15 @@ REVIEWS = "".join(f"it breaks when I click {at} times,bug\n" for at in range(6))
 def test_of_two_readings_none_is_taken_in_silence(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+def test_spellings_of_one_label_and_a_sheet_of_notes(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame(["Exported in May"]).to_excel(book, sheet_name="Notes", header=False)
+        labels = ["good", "good", "Good.", "ｇｏｏｄ", "1."]
+        pd.DataFrame({"text": list("abcde"), "label": labels}).to_excel(book, sheet_name="Data")
+    with pytest.warns(UserWarning, match=r"'Good\.' as 'good'"):
+        assert bertzoo.read(tmp_path / "a.xlsx")[1] == ["good"] * 4 + ["1."]
 
 
 def test_labels_that_look_like_scores_stay_as_written(read):

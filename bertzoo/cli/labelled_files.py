@@ -10,6 +10,7 @@ from bertzoo.cli.printing import say
 from bertzoo.data.labelled import LabelledFile
 from bertzoo.data.layout import Layout
 from bertzoo.data.reading import FileReader
+from bertzoo.data.targets import label_key
 from bertzoo.text.entities import bio_tags
 from bertzoo.text.spans import Span
 
@@ -55,12 +56,12 @@ def check_pairs(reader: FileReader, model: Any) -> None:
 def fit_to(file: LabelledFile, model: Any) -> None:
     """Spell the labels as the model does, and have it check each example."""
     labels = getattr(model, "labels", None) or []
-    spellings = {str(label).casefold(): label for label in labels}
+    spellings = {label_key(label): label for label in labels}
 
     def spelt(label: Any) -> Any:
         if isinstance(label, list):
             return [*map(spelt, label)]
-        return spellings.get(str(label).casefold(), label)
+        return label if label in labels else spellings.get(label_key(label), label)
 
     def place(position: re.Match[str]) -> str:
         where = file.where(int(position[2]))

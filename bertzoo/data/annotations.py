@@ -40,4 +40,4 @@ def _agreed_label(annotations: list[Any]) -> Any:
 def _label(values: list[dict[str, Any]]) -> list[Any]:
     spans = [value for value in values if {"start", "end", "labels"} <= value.keys()]
     choices = [choice for value in values for choice in value.get("choices", [])]
-    return sorted(spans, key=lambda span: span["start"]) or sorted(choices)
+    return sorted(spans, key=lambda span: str(span["start"])) or sorted(choices)

@@ -96,6 +96,9 @@ def _is_spaced(rows: Callable[..., Iterator[Row]]) -> bool:
     widths, padded = Counter[int](), Counter[bool]()
     for row in rows(True, False, strict=False):
         widths[len(row.cells)] += 1
+        is_header = widths.total() < 12 and len(row.cells) > 1 and usual_names(row.cells[1:])
+        if is_header and all(cell[:1] in " " for cell in row.cells[1:]):
+            return True
         padded.update(cell[0] == " " for cell in row.cells[1:2] if cell)
     if not padded[False]:
         return True

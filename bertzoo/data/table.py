@@ -51,7 +51,7 @@ class Profile:
 
     @property
     def is_structured(self) -> bool:
-        return 2 * self.structured > self.filled
+        return 2 * self.structured >= self.filled > 0
 
     @property
     def is_prose(self) -> bool:

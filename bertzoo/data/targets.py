@@ -19,8 +19,14 @@ _NO_VALUE = re.compile(r"NaN|nan|<NA>|#N/A|#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?"
 _NO_NUMBER = re.compile(r"nan|n/?a|null|none|-?inf|#.+", re.IGNORECASE)
 
 
+def label_key(label: Any) -> str:
+    """The same for all spellings of a label."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return re.sub(r"(?<=[^\W\d]{2})\.$", "", text)
+
+
 def as_labels(rows: list[list[str]]) -> list[list[Any]]:
-    """Integers if all are. Spellings that differ only in case become the commonest of them."""
+    """Integers if all are. Spellings of one label, as Good and good., become the commonest."""
     rows = [[unicodedata.normalize("NFC", str(cell).strip()) for cell in row] for row in rows]
     counts = Counter(cell for row in rows for cell in row)
     labels: dict[str, Any] = {}
@@ -29,9 +35,11 @@ def as_labels(rows: list[list[str]]) -> list[list[Any]]:
     else:
         commonest: dict[str, str] = {}
         for cell, _ in counts.most_common():
-            labels[cell] = commonest.setdefault(cell.casefold(), cell)
+            labels[cell] = commonest.setdefault(label_key(cell), cell)
         if merged := [f"{cell!r} as {label!r}" for cell, label in labels.items() if cell != label]:
-            warn(f"Labels that differ only in case are one: read {', '.join(merged)}.")
+            warn(
+                f"Labels that differ only in case, spacing or a full stop are one: read {', '.join(merged)}."
+            )
     return [[labels[cell] for cell in row] for row in rows]
 
 
@@ -172,6 +180,6 @@ def as_answers(cell: Any, context: str, where: str) -> Any:
     try:
         given = as_records(cell) if not isinstance(cell, str) else [cell] * bool(cell.strip())
         answers = list(map(located, given))
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise ValueError(f"{where}: the answer {cell!r} cannot be found in its context.") from None
     return answers if len(answers) > 1 else next(iter(answers), None)

@@ -28,6 +28,7 @@ def as_sentences(table: Table, is_for_tagging: bool) -> Table:
     if len(words) != 1 or len(names) < 2 or not _holds_words(profiles[words[0]]):
         return table
     keys = [at for at, name in enumerate(names) if _SENTENCE.fullmatch(name) and at != words[0]]
+    keys = [at for at in keys if profiles[at].filled]
     # A word beside its whole sentence may also be an example to classify.
     is_numbered = any(profiles[at].characters < 20 * profiles[at].filled for at in keys)
     if any(each.is_structured for each in profiles) or not (

@@ -1,8 +1,10 @@
 """Excel and OpenDocument spreadsheets."""
 
 from pathlib import Path
+from typing import Any
 
 from bertzoo.data.cells import as_cell
+from bertzoo.data.names import usual_names
 from bertzoo.data.table import Row
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -21,6 +23,8 @@ def read_sheet(path: Path, sheet: str | int | None) -> list[Row]:
         raise ValueError(f"{path.name} is not a workbook that can be read: {error}") from None
     if sheet is None:
         chosen = [name for name, each in sheets.items() if each.height] or list(sheets)[:1]
+        tables = [name for name in chosen if not _is_a_note(sheets[name])]
+        chosen = tables or chosen
     else:
         chosen = [name for name in sheets if name.casefold() == str(sheet).casefold()]
         chosen = chosen or [name for at, name in enumerate(sheets) if str(at) == str(sheet)]
@@ -32,3 +36,8 @@ def read_sheet(path: Path, sheet: str | int | None) -> list[Row]:
     if len(set(used)) == 1:  # a single column, wherever it stands
         return [Row(row.number, [row.cells[used[0]]]) for row in rows]
     return rows
+
+
+def _is_a_note(sheet: Any) -> bool:
+    """A few lines with no header, such as a "Read me"."""
+    return sheet.height < 10 and not any(usual_names(row) for row in as_cell(sheet.to_python()))
