@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bertzoo.tasks import Siamese
     from bertzoo.training.replicas import distribute
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Corpus",
     "Siamese",

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 # The version of training checkpoints, and of what we add to saved folders and `.keras` files.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 AnyPath = str | os.PathLike[str]
 

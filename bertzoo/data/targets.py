@@ -37,9 +37,7 @@ def as_labels(rows: list[list[str]]) -> list[list[Any]]:
         for cell, _ in counts.most_common():
             labels[cell] = commonest.setdefault(label_key(cell), cell)
         if merged := [f"{cell!r} as {label!r}" for cell, label in labels.items() if cell != label]:
-            warn(
-                f"Labels that differ only in case, spacing or a full stop are one: read {', '.join(merged)}."
-            )
+            warn(f"Spellings of one label are merged: read {', '.join(merged)}.")
     return [[labels[cell] for cell in row] for row in rows]
 
 
