@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
 _BARE = r"[-+]?\.?\d[\d.e+-]*|-?inf|nan|None|True|False|\.\.\."
 _OPENING = r"(?:array|np\.\w+)\(|[\[({]"
-_PRINTED = re.compile(rf"\s*[\[{{]\s*(['\"\]}}]|{_OPENING}|{_BARE})")
+PRINTED = re.compile(rf"\s*[\[{{]\s*(['\"\]}}]|{_OPENING}|{_BARE})")
 _TOKEN = re.compile(
     rf"""[\s,:]*(?:(?:dtype=[^,)]*|shape=\(.*?\))[\s,]*)*
     ('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_OPENING}|[\])}}]|(?:{_BARE})(?![^\s,:\])}}])|.)""",
@@ -22,14 +22,14 @@ def is_blank(cell: Any) -> bool:
 
 
 def is_number(cell: Any) -> bool:
-    return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
+    return isinstance(cell, str) and bool(NUMBER.fullmatch(cell))
 
 
 def is_structured(cell: Any) -> bool:
     """Whether a cell is a list or an object, or looks like a printed one."""
     if not isinstance(cell, str):
         return True
-    return bool(_PRINTED.match(cell)) and cell.rstrip().endswith(("]", "}"))
+    return bool(PRINTED.match(cell)) and cell.rstrip().endswith(("]", "}"))
 
 
 def as_cell(value: Any) -> Any:

@@ -112,7 +112,7 @@ def _body(rows: Iterable[Row], start: int, header: list[str]) -> Iterator[Row]:
             yield from (Row(number, [""]) for number in range(following or row.number, row.number))
             following = _last_line(row) + 1
             yield row
-        elif _filled(row) and row.cells != header:
+        elif row.cells not in (header, [""]):
             yield row
 
 

@@ -123,7 +123,7 @@ class LabelledFile:
         if any(isinstance(item, list | dict) for item in items) or (is_text and not any(cells)):
             pairs = enumerate(zip(self.x, cells, strict=True))
             spans = [checked_spans(text, cell, where(at)) for at, (text, cell) in pairs]
-            labels = targets.as_labels([[span.label for span in each] for each in spans])
+            labels = targets.as_labels([[str(span.label) for span in each] for each in spans])
             return [
                 [span._replace(label=label) for span, label in zip(*both, strict=True)]
                 for both in zip(spans, targets.named(labels, self.label_names, where), strict=True)

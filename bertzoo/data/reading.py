@@ -152,6 +152,9 @@ class FileReader:
         return None
 
     def _x(self, row: Row) -> Any:
+        is_plain = len(self.text) == 1 and not (self.pair or self.options or self._lists)
+        if is_plain and isinstance(text := row.cells[self.text[0]], str):
+            return text  # the usual case, which a large file wants quick
         cells, where = list(row.cells), self.table.where(row.number)
         for at in self._lists:
             cells[at] = unprinted(cells[at], where)

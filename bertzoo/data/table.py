@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bertzoo.data.cells import is_blank, is_number, is_structured
+from bertzoo.data.cells import NUMBER, PRINTED, is_structured
 
 _MOST_COUNTED = 10_000  # distinct values of a column, so that memory stays flat
 _WORDY = re.compile(r"\S\s+\S|[^\x00-\x7f]")
@@ -34,15 +34,14 @@ class Profile:
     counts: Counter[str] = field(default_factory=Counter)  # of each value's beginning
 
     def add(self, cells: Iterable[Any]) -> None:
-        filled = [cell for cell in cells if not is_blank(cell)]
-        texts = list(map(str, filled))
-        self.filled += len(filled)
-        self.numbers += sum(map(is_number, filled))
-        self.structured += sum(map(is_structured, filled))
-        self.wordy += sum(map(bool, map(_WORDY.search, texts)))
+        texts = list(filter(None, map(str.strip, map(str, cells))))  # a list is seen as printed
+        self.filled += len(texts)
+        self.numbers += _count(NUMBER.fullmatch, texts)
+        self.structured += _count(is_structured, filter(PRINTED.match, texts))
+        self.wordy += _count(_WORDY.search, texts)
         self.characters += sum(map(len, texts))
         has_room = len(self.counts) < _MOST_COUNTED
-        beginnings = (text[:200].strip() for text in texts)
+        beginnings = [text[:200] for text in texts]
         self.counts.update(beginnings if has_room else filter(self.counts.__contains__, beginnings))
 
     @property
@@ -57,6 +56,10 @@ class Profile:
     def is_prose(self) -> bool:
         is_varied = len(self.counts) > min(self.filled / 4, 20)
         return 2 * self.wordy > self.filled and (is_varied or self.characters > 20 * self.filled)
+
+
+def _count(test: Callable[[str], Any], texts: Iterable[str]) -> int:
+    return len(list(filter(test, texts)))
 
 
 @dataclass

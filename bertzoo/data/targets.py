@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
-from bertzoo.data.cells import is_blank, is_number
+from bertzoo.data.cells import is_number
 from bertzoo.notices import warn
 
 Where = Callable[[int], str]  # an example's position to its place in the file
@@ -27,8 +28,9 @@ def label_key(label: Any) -> str:
 
 def as_labels(rows: list[list[str]]) -> list[list[Any]]:
     """Integers if all are. Spellings of one label, as Good and good., become the commonest."""
-    rows = [[unicodedata.normalize("NFC", str(cell).strip()) for cell in row] for row in rows]
-    counts = Counter(cell for row in rows for cell in row)
+    written = Counter(chain.from_iterable(rows))
+    tidy = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in written}
+    counts = Counter(map(tidy.__getitem__, written.elements()))
     labels: dict[str, Any] = {}
     if all(map(_INTEGER.fullmatch, counts)):
         labels = {cell: int(cell.partition(".")[0]) for cell in counts}
@@ -38,7 +40,7 @@ def as_labels(rows: list[list[str]]) -> list[list[Any]]:
             labels[cell] = commonest.setdefault(label_key(cell), cell)
         if merged := [f"{cell!r} as {label!r}" for cell, label in labels.items() if cell != label]:
             warn(f"Spellings of one label are merged: read {', '.join(merged)}.")
-    return [[labels[cell] for cell in row] for row in rows]
+    return [[labels[tidy[cell]] for cell in row] for row in rows]
 
 
 def as_label_lists(cells: list[Any], separator: str | None, where: Where) -> list[list[Any]]:
@@ -108,7 +110,7 @@ def are_scores(cells: list[Any], column: str, where: Where) -> bool:
 
 def missing_markers(cells: list[Any]) -> set[str]:
     """The cells that stand for no value. NA, null and none do so only among numbers."""
-    values = {cell.strip() for cell in cells if isinstance(cell, str) and not is_blank(cell)}
+    values = {cell.strip() for cell in cells if isinstance(cell, str)} - {""}
     others = {value for value in values if not is_number(value) or re.match(r"0\d", value)}
     if others < values and all(map(_NO_NUMBER.fullmatch, others)):
         return others

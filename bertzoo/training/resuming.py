@@ -97,7 +97,9 @@ def weights_digest(model: Any, format_1: bool = False) -> str:
             part = weight.value[:100] if is_given else weight.value
             digest.update(keras.ops.convert_to_numpy(part).tobytes())
     for part in () if format_1 else (backbone, *model.heads.values()):
-        for weight in part.weights if part.trained else ():
+        # Word vectors are given even to a fresh model.
+        given = (it for it in part.weights if it.name == "table" and not it.trainable)
+        for weight in part.weights if part.trained else given:
             values = np.ascontiguousarray(keras.ops.convert_to_numpy(weight.value))
             digest.update(zlib.crc32(values.data).to_bytes(4))
     return digest.hexdigest()
