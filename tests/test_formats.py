@@ -247,7 +247,11 @@ def test_spans_as_annotation_tools_export_them(read, name, content):
 )
 def test_spans_that_cannot_be_learnt_are_named(read, record, message):
     with pytest.raises(ValueError, match=message):
-        read(json.dumps([record]), "a.json", task="tagging")
+        read(
+            json.dumps([record, studio(MIA, STUDIO_SPAN)] if "data" in record else [record]),
+            "a.json",
+            task="tagging",
+        )
 
 
 def test_a_folder_for_each_label(tmp_path):
@@ -361,3 +365,67 @@ def test_labels_that_look_like_scores_stay_as_written(read):
 )
 def test_a_title_with_commas(read, above):
     assert read(f"{above}text,label\na,1\ntext,label\nb,0\n") == (["a", "b"], [1, 0])
+
+
+TICKETS = "".join(f"where is parcel {at},{('query', 'comment')[at % 2]}\n" for at in range(30))
+
+
+@pytest.mark.parametrize(
+    "header", ["text,type", "tweet_text,abuse_type", "Email Text,Email Type", "posts,type", "v1,v2"]
+)
+def test_a_header_is_found_and_no_example_is_taken_for_it(read, header):
+    x, y = read(f"{header}\nhelp,query\nfeedback,comment\n{TICKETS}")
+    assert (x[:2], y[:2], len(x)) == (["help", "feedback"], ["query", "comment"], 32)
+
+
+@pytest.mark.parametrize("task", [None, "tagging"])
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.bio", "{tag}\t{word}"),
+        ("a.conll", "s{sentence}\t{word}\t{tag}"),
+        ("a.conll", "{word} 0 3 {tag}"),
+        ("a.csv", "0,{word},{tag}"),
+    ],
+)
+def test_the_words_are_found_in_any_column(read, name, line, task):
+    blocks = [
+        "".join(line.format(word=w, tag=t, sentence=at) + "\n" for w, t in zip(*both, strict=True))
+        for at, both in enumerate(zip(WORDS, TAGS, strict=True))
+    ]
+    content = "doc_id,word,tag\n" * (name == "a.csv") + "\n".join(blocks)
+    assert read(content, name, task=task) == (WORDS, TAGS)
+
+
+def test_what_only_looks_like_tags_lists_or_comments(read):
+    assert read("word,label\nrefund,E-commerce\nshop,type_b\n")[0] == ["refund", "shop"]
+    assert read("text,label\n[1] see [2],a\n[2019] a [pdf],b\n")[0] == [
+        "[1] see [2]",
+        "[2019] a [pdf]",
+    ]
+    assert read("#love\tHashtag\nit\tO\n", "a.conll") == ([["#love", "it"]], [["Hashtag", "O"]])
+    assert read("id,word,tag\n0,Mia,B-PER\n0,left,O\n1,Hi,O\n")[0] == [["Mia", "left"], ["Hi"]]
+
+
+def test_offsets_that_count_tokens_are_refused(read):
+    record = {
+        "text": MIA,
+        "tokens": MIA.split(),
+        "entities": [{"type": "PER", "start": 0, "end": 2}],
+    }
+    with pytest.raises(ValueError, match="not tokens or bytes"):
+        read(lines(record), "a.jsonl")
+
+
+def test_each_question_of_label_studio_is_a_column(read):
+    def task(text, relevant, toxic):
+        answers = {"relevant": {"choices": [relevant]}, "toxic": {"rating": toxic}}
+        result = [{"from_name": name, "value": value} for name, value in answers.items()]
+        return {"data": {"text": text}, "annotations": [{"result": result}]}
+
+    content = json.dumps([task("a", "Yes", 1), task("b", "No", 5)])
+    assert [read(content, "a.json", label=it)[1] for it in ("relevant", "toxic")] == [
+        *([["Yes"], ["No"]], [1, 5])
+    ]
+    with pytest.raises(ValueError, match="several columns could be the label"):
+        read(content, "a.json")

@@ -128,10 +128,40 @@ def test_a_model_reads_the_columns_that_it_was_trained_on(run, models, tmp_path)
 
 
 @once
+def test_remembered_positions_and_names_of_labels(run, models, tmp_path):
+    texts, given = [f"the cat sat {each}" for each in tiny.texts(6)], ("--model", "run", "--json")
+    (tmp_path / "b.csv").write_text("".join(f"{it},{at % 2}\n" for at, it in enumerate(texts)))
+    (tmp_path / "c.csv").write_text("".join(f"{at},{it}\n" for at, it in enumerate(texts, 101)))
+    run(
+        "train",
+        "classification",
+        "b.csv",
+        "--labels",
+        "no,yes",
+        "--model",
+        "base",
+        "--output",
+        "run",
+    )
+    assert run("predict", "--file", "c.csv", *given) == run("predict", "--file", "b.csv", *given)
+    assert "no (3), yes (3)" in run("evaluate", "b.csv", *given)[1]
+
+
+@once
+def test_one_text_without_a_label_makes_no_multi_label_model(run, models, tmp_path):
+    records = [{"text": "cat", "label": labels} for labels in (["a"], ["b"], [])]
+    (tmp_path / "b.jsonl").write_text("\n".join(map(json.dumps, records)))
+    train = ("train", "classification", "b.jsonl", "--model", "base", "--output", "run")
+    assert "line 3 has no label" in run(*train, fails=True)
+    run(*train, "--skip-missing")
+    assert presets.load("run").multi_label is False
+
+
+@once
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "xlsx", "jsonl", "tsv", "indexed.csv"])
 def test_each_vector_is_in_line_with_its_row(run, models, suffix):
     texts = [f"{each}\n{each}" if suffix == "tsv" else each for each in tiny.texts(6)]
-    frame, name = pd.DataFrame({"comment": [*texts[:2], None, *texts[2:]]}), f"b.{suffix}"
+    frame, name = pd.DataFrame({"comment": [None, *texts[:2], None, *texts[2:]]}), f"b.{suffix}"
     {
         "parquet": lambda: frame.to_parquet(name),
         "xlsx": lambda: frame.to_excel(name, index=False),
@@ -140,7 +170,7 @@ def test_each_vector_is_in_line_with_its_row(run, models, suffix):
     given = ("--model", "base", *["--skip-missing"] * ("indexed" in name))
     run("embed", name, "--output", "b.npy", *given)
     expected = presets.load("base", "embedding").encode(texts)
-    tiny.assert_close(np.load("b.npy"), np.insert(expected, 2, 0, axis=0))
+    tiny.assert_close(np.load("b.npy"), np.insert(expected, [0, 2], 0, axis=0))
     out, _ = run("search", texts[4], "--corpus", name, "--vectors", "b.npy", "--json", *given)
     assert json.loads(out.splitlines()[0])["text"] == texts[4]
 

@@ -75,6 +75,9 @@ def test_a_scheme_is_told_from_all_its_tags():
         (["PER-B", "PER-I", "-"], [("PER", 0, 2)]),
         (["I-PER", "I-PER", "B-PER", "O"], [("PER", 0, 2), ("PER", 2, 3)]),  # IOB1
         (["E-MAIL", "E-MAIL", "PHONE", "O"], [("E-MAIL", 0, 2), ("PHONE", 2, 3)]),
+        (["B_PS", "I", "O", "B_LC", "I"], [("PS", 0, 2), ("LC", 3, 5)]),
+        (["PER-B", "PER-I", "O", "X"], [("PER", 0, 2), ("X", 3, 4)]),
+        (["B-PER", "M-PER", "E-PER", "O", "X"], [("PER", 0, 3), ("X", 4, 5)]),
         (["B", "I", "O", "B"], [("", 0, 2), ("", 3, 4)]),
     ]:
         assert TagScheme(tags).entities(tags) == expected

@@ -34,6 +34,7 @@ class RecurrentCheckpoint:
     options: dict[str, Any] = field(default_factory=dict)
     tensors: Tensors = field(default_factory=dict)
     own_tokenizer: Tokenizer | None = None
+    was_trained: bool = False
 
     @classmethod
     def find(cls, files: Files) -> Self | None:
@@ -51,8 +52,9 @@ class RecurrentCheckpoint:
         options = dict(settings.pop("bertzoo"))
         check_format_version(options.pop("format_version"))
         config = BACKBONES[settings.pop("model_type")].config_class(**settings)
-        task = options.pop("task")
-        return cls(files.name, config, task, options, open_tensors(files), read_tokenizer(files))
+        task, was_trained = options.pop("task"), options.pop("trained", False)
+        tensors, tokenizer = open_tensors(files), read_tokenizer(files)
+        return cls(files.name, config, task, options, tensors, tokenizer, was_trained)
 
     @classmethod
     def from_model(cls, model: Task, origin: str) -> Self:
@@ -60,23 +62,24 @@ class RecurrentCheckpoint:
             name: functools.partial(keras.ops.convert_to_numpy, weight.value)
             for name, weight in named_weights(model).items()
         }
-        config = model.backbone.config
-        return cls(origin, config, model.task, model.options, tensors, model.tokenizer)
+        config, trained = model.backbone.config, model.backbone.trained
+        return cls(origin, config, model.task, model.options, tensors, model.tokenizer, trained)
 
     @property
     def settings(self) -> dict[str, Any]:
         """What its config.json says."""
-        ours = {"format_version": FORMAT_VERSION, "task": self.task, **self.options}
+        ours = {"format_version": FORMAT_VERSION, "task": self.task, "trained": self.was_trained}
         return {
             "model_type": self.config.family,
             **dataclasses.asdict(self.config),
-            "bertzoo": ours,
+            "bertzoo": ours | self.options,
         }
 
     @property
     def is_trained_elmo(self) -> bool:
-        bias = self.tensors.get("backbone.forward_0.gates.bias")
-        return bias is not None and bool(bias().any())
+        biases = [read for name, read in self.tensors.items() if name.endswith(".gates.bias")]
+        is_elmo = "backbone.forward_0.gates.bias" in self.tensors
+        return is_elmo and (self.was_trained or any(read().any() for read in biases))
 
     def tokenizer(self) -> Tokenizer:
         return self.own_tokenizer or self.empty_tokenizer(self.task)

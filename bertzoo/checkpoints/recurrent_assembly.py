@@ -82,6 +82,7 @@ def assemble_recurrent(
     model = cls(backbone, tokenizer.with_max_length(limit), **options)
     _fill(model, tensors, origin, whole_encoder=is_trained)
     if is_trained:
+        backbone.was_trained = stored.was_trained
         warn_of_new_parts(model.heads, origin)
     elif weights:
         warn(

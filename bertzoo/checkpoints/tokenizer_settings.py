@@ -22,6 +22,7 @@ NORMALIZER_SETTINGS = {
 # The classes that are only data, less "Tokenizer" and "Fast", and the kind of each.
 _KINDS = {
     **dict.fromkeys(("Bert", "Electra", "ConvBert", "MobileBert", "SqueezeBert"), "Bert"),
+    **dict.fromkeys(("DPRContextEncoder", "DPRQuestionEncoder", "LayoutLM", "Lxmert"), "Bert"),
     **dict.fromkeys(("Roberta", "Bart", "Longformer"), "Roberta"),
     **dict.fromkeys(("PreTrained", "TokenizersBackend"), "generic"),
     **{name: name for name in ("DistilBert", "XLMRoberta", "Albert", "OpenAIGPT")},
@@ -83,7 +84,7 @@ class TokenizerSettings:
 
     @property
     def max_length(self) -> int:
-        stated = self._stated.get("model_max_length", self._stated.get("max_len")) or 0
+        stated = float(self._stated.get("model_max_length", self._stated.get("max_len")) or 0)
         if 0 < stated < 1e6:  # "no limit" is written as 1e30
             return int(stated)
         unused = self._family.defaults.get("first_position", 0) if self._family else 0

@@ -37,7 +37,7 @@ def labels_for_a_model(file: LabelledFile) -> list[Any] | None:
 def is_multi_label(file: LabelledFile) -> bool:
     """Annotation tools write a single label as a list too."""
     is_asked_for = file.layout.multi_label or file.layout.empty_labels or file.reader.label[1:]
-    return bool(is_asked_for) or any(isinstance(row, list) and len(row) != 1 for row in file.y)
+    return bool(is_asked_for) or any(isinstance(row, list) and len(row) > 1 for row in file.y)
 
 
 def check_pairs(reader: FileReader, model: Any) -> None:
@@ -70,6 +70,8 @@ def fit_to(file: LabelledFile, model: Any) -> None:
     file.y = spelt(file.y) if spellings else file.y
     if _has_numbered_tags(file) and isinstance(labels[0], str) and not model.numbered_tags:
         raise _numbers_need_names(file)
+    if getattr(model, "multi_label", None) is False:
+        file.require_a_label()
     if getattr(model, "multi_label", False) and not isinstance(file.y[0], list):
         if not set(file.y) <= set(labels):
             raise ValueError(

@@ -60,6 +60,15 @@ class RunFolder:
         if self.is_first_process:
             say(message)
 
+    def began_as_multi_label(self) -> bool:
+        """A run in format 1 did so for any lists of labels, also of one each."""
+        from bertzoo.training.run_state import CheckpointFolder
+
+        stored = CheckpointFolder(self.checkpoints).latest()
+        return bool(
+            stored and stored.holdout_seed is None and stored.fixed.get("multi_label") == "True"
+        )
+
     def loggers(self) -> list[Any]:
         import keras
 

@@ -114,9 +114,9 @@ def train(
         settings["labels"] = model_labels
     if task == "tagging":
         settings["numbered_tags"] = bool(data.label_names)
-    if task == "classification":
-        settings["multi_label"] = is_multi_label(data)
     run = RunFolder(output, seed, tensorboard)
+    if task == "classification":
+        settings["multi_label"] = is_multi_label(data) or run.began_as_multi_label()
     model = model or ("seq2seq-luong" if task == "translation" else shared.DEFAULT_MODEL)
     tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
     if objective:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bertzoo.data.names import ANY_LABEL, plain_name
+
 _PRODIGY_ANSWERS = ("accept", "reject", "ignore")
 
 
@@ -11,13 +13,17 @@ def flattened(record: Any) -> Any:
         case [str(text), {"entities": list(spans)}]:  # spaCy's training pairs
             return {"text": text, "entities": spans}
         case {"data": dict(data), "annotations": list(annotations)}:  # Label Studio's JSON
-            return data | {"label": _agreed_label(annotations)}
+            given = {f"data_{k}" if plain_name(k) in ANY_LABEL else k: it for k, it in data.items()}
+            return {"id": record.get("id")} | given | _agreed_answers(annotations)
+        case {"spans": list(spans)}:  # Prodigy's, of which each may have been rejected
+            kept = [it for it in spans if not isinstance(it, dict) or it.get("answer") != "reject"]
+            return record | {"spans": kept}
     return record
 
 
-def means_no_entities(record: dict[str, Any] | None) -> bool:
-    """Prodigy and Label Studio's JSON-MIN leave out the spans of a text that has none."""
-    return bool(record and (record.get("answer") == "accept" or record.get("annotation_id")))
+def means_no_entities(record: dict[str, Any]) -> bool:
+    """Prodigy and Label Studio leave out the spans of an annotated text that has none."""
+    return record.get("answer") == "accept" or bool(record.get("annotation_id"))
 
 
 def was_rejected(record: dict[str, Any] | None) -> bool:
@@ -27,17 +33,28 @@ def was_rejected(record: dict[str, Any] | None) -> bool:
     return not record.keys().isdisjoint(("spans", "tokens", "_task_hash", "_input_hash"))
 
 
-def _agreed_label(annotations: list[Any]) -> Any:
-    """The spans or the choices. None if nobody has labelled it, or its annotators differ."""
-    labels = [
-        _label([result.get("value", {}) for result in each.get("result", [])])
-        for each in annotations
-        if isinstance(each, dict) and not each.get("was_cancelled")
+def _agreed_answers(annotations: list[Any]) -> dict[str, Any]:
+    """A field for each question, as in JSON-MIN. None if nobody has answered, or people differ."""
+    done = [
+        each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")
     ]
-    return labels[0] if labels and all(each == labels[0] for each in labels) else None
+    answers = [_answers(each.get("result", [])) for each in done]
+    if not answers or any(each != answers[0] for each in answers):
+        return {}
+    return answers[0] | {"annotation_id": done[0].get("id") or True}
 
 
-def _label(values: list[dict[str, Any]]) -> list[Any]:
-    spans = [value for value in values if {"start", "end", "labels"} <= value.keys()]
-    choices = [choice for value in values for choice in value.get("choices", [])]
-    return sorted(spans, key=lambda span: str(span["start"])) or sorted(choices)
+def _answers(results: list[dict[str, Any]]) -> dict[str, Any]:
+    answers: dict[str, Any] = {}
+    for result in sorted(results, key=lambda each: str(each.get("value", {}).get("start"))):
+        name = result.get("from_name", "label")
+        match result.get("value"):
+            case {"start": _, "end": _, "labels": _} as span:
+                answers.setdefault(name, []).append(span)
+            case {"choices": list(choices)}:
+                answers[name] = sorted(choices)
+            case {"taxonomy": list(paths)}:
+                answers[name] = sorted(map("/".join, paths))
+            case {"rating": number} | {"number": number}:
+                answers[name] = number
+    return answers

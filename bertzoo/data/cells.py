@@ -10,6 +10,7 @@ NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE
 _BARE = r"[-+]?\.?\d[\d.e+-]*|-?inf|nan|None|True|False|\.\.\."
 _OPENING = r"(?:array|np\.\w+)\(|[\[({]"
 PRINTED = re.compile(rf"\s*[\[{{]\s*(['\"\]}}]|{_OPENING}|{_BARE})")
+_CLOSES_EARLY = re.compile(r"""\s*\[[^\[\]'"]*\]\s*\S""")  # as in "[1] see [2]"
 _TOKEN = re.compile(
     rf"""[\s,:]*(?:(?:dtype=[^,)]*|shape=\(.*?\))[\s,]*)*
     ('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_OPENING}|[\])}}]|(?:{_BARE})(?![^\s,:\])}}])|.)""",
@@ -29,7 +30,8 @@ def is_structured(cell: Any) -> bool:
     """Whether a cell is a list or an object, or looks like a printed one."""
     if not isinstance(cell, str):
         return True
-    return bool(PRINTED.match(cell)) and cell.rstrip().endswith(("]", "}"))
+    is_enclosed = PRINTED.match(cell) and cell.rstrip().endswith(("]", "}"))
+    return bool(is_enclosed) and not _CLOSES_EARLY.match(cell)
 
 
 def as_cell(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 from bertzoo.data.lines import read_lines
@@ -49,7 +49,8 @@ def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
     columns = list(zip(*(fields for fields in sure if len(fields) == width), strict=True))
     is_numbered = width > 2 and all(map(_WORD_NUMBER.fullmatch, columns[0] if sure else ()))
     is_conllu = is_numbered and width == len(_CONLLU_NAMES)
-    tags = [3] if is_conllu else _tag_columns(columns, first=1 + is_numbered)
+    word, tags = (1, [3]) if is_conllu else _roles(columns, names or [], int(is_numbered))
+    has_tabs = any("\t" in line for line in islice(read_lines(path, encoding), 1000))
     seen = set(columns[tags[0]]) if tags else set(columns[-1] if sure else ())
 
     def is_comment(fields: list[str]) -> bool:
@@ -59,7 +60,10 @@ def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
         if is_numbered or len(fields) != width or " " in fields[0] or "=" in fields[1:2]:
             return True
         tag = fields[tags[0] if tags else -1]
-        return not (tag in seen or is_entity_tag(tag) or (not tags and tag == tag.upper()))
+        is_hashtag = has_tabs and fields[0].strip("#")
+        return not (
+            is_hashtag or tag in seen or is_entity_tag(tag) or (not tags and tag == tag.upper())
+        )
 
     rows = []
     for is_text, block in groupby(lines, lambda line: bool(line[1])):
@@ -77,7 +81,7 @@ def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
         kept = [fields for _, fields in words if not is_conllu or fields[0].isdigit()]
         rows.append(Row(words[0][0], [list(column) for column in zip(*kept, strict=True)]))
 
-    roles = {"text": [int(is_numbered)], "label": tags or [width - 1] * (width > 1)}
+    roles = {"text": [word], "label": tags or [width - 1] * (width > 1)}
     usual = {roles["text"][0]: "words", **dict.fromkeys(roles["label"], "tags")}
     if is_conllu:
         names = _CONLLU_NAMES
@@ -95,6 +99,20 @@ def _is_header(fields: list[str]) -> bool:
     names = set(map(plain_name, fields))
     is_word = any(field.isdigit() or is_entity_tag(field) for field in fields)
     return bool(names & TEXTS and names & (ANY_LABEL | {"pos"})) and not is_word
+
+
+def _roles(columns: list[tuple[str, ...]], header: list[str], first: int) -> tuple[int, list[int]]:
+    """The column of the words, and those that may be of the tags: by name, or by their values."""
+    names = dict(enumerate(map(plain_name, header[: len(columns)])))
+    tags = _tag_columns(columns, first)
+    if not (first in tags and any(TagScheme(columns[first]).kinds)):  # a word may be "O" or "I"
+        tags = _tag_columns(columns, first + 1)
+    tags = tags or [at for at, name in names.items() if name in ANY_LABEL]
+    # Sentence ids and languages repeat more than words do, and the last column is some tag.
+    others = [at for at in range(first, len(columns) - (not tags)) if at not in tags]
+    others = [at for at in others if not all(map(str.isdigit, columns[at]))]
+    words = [at for at, name in names.items() if name in TEXTS] or others
+    return max(words, key=lambda at: len(set(columns[at])), default=first), tags
 
 
 def _tag_columns(columns: list[tuple[str, ...]], first: int) -> list[int]:

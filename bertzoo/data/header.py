@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from bertzoo.data.cells import is_blank, is_number
-from bertzoo.data.names import ANY_LABEL, plain_name, usual_names
+from bertzoo.data.names import ANY_LABEL, is_like_a_name, plain_name, role_names, usual_names
 from bertzoo.data.table import Row, Table
 
 Rows = Callable[[], Iterable[Row]]
@@ -28,51 +28,62 @@ def with_header(
     width = 1 if is_one_column else wide.most_common(1)[0][0]
     wanted, positions = set(map(plain_name, expected)), list(map(str, range(width)))
 
-    def known(row: Row) -> set[str]:
-        return usual_names(row.cells) | wanted & set(map(plain_name, row.cells))
+    def known(row: Row, kind: Callable[[list[str]], set[str]] = usual_names) -> set[str]:
+        return kind(row.cells) | wanted & set(map(plain_name, row.cells))
+
+    def is_surely_a_header(row: Row) -> bool:
+        return len(known(row, role_names)) > 1 and not _has_sentence(row)
 
     top = sample[: _LONGEST_TITLE + 1]
     gaps = [at + 1 for at, (a, b) in enumerate(pairwise(top)) if b.number > _last_line(a) + 1]
-    at = _first_of_the_table(top, gaps, width, known)
+    at = _first_of_the_table(top, gaps, width, known, is_surely_a_header)
     first = top[at]
     if header is not False:
         names = [cell.strip() or str(index) for index, cell in enumerate(first.cells)]
-        table = Table(path, names, lambda: _body(rows(), first.number + 1, first.cells), unit)
-        is_named = wanted & known(first) or (len(known(first)) > 1 and not _has_sentence(first))
-        if header or is_named or _is_header(first, table, known(first)):
+        start = _last_line(first) + 1
+        table = Table(path, names, lambda: _body(rows(), start, len(names), first.cells), unit)
+        is_named = header or wanted & known(first) or is_surely_a_header(first)
+        if is_named or _is_header(first, table, known(first)):
             return table
     # With no header under it, only an empty line tells a title from an example with a gap in it.
     start = top[max((gap for gap in gaps if gap <= at), default=0)].number
-    return Table(path, positions, lambda: _body(rows(), start, positions[:0]), unit)
+    return Table(path, positions, lambda: _body(rows(), start, width, []), unit)
 
 
 def _first_of_the_table(
-    top: list[Row], gaps: list[int], width: int, known: Callable[[Row], set[str]]
+    top: list[Row],
+    gaps: list[int],
+    width: int,
+    known: Callable[[Row], set[str]],
+    is_surely_a_header: Callable[[Row], bool],
 ) -> int:
     """The position of the first row that is no title."""
 
     def is_title(at: int) -> bool:
         """It fills few cells, or it has another width and an empty line follows."""
-        is_apart = len(top[at].cells) != width and any(gap > at for gap in gaps)
-        return is_apart or (2 * _filled(top[at]) <= width and not _is_from_pandas(top[at]))
+        row = top[at]
+        if len(row.cells) >= width and known(row) and _filled(row) > 1:
+            return False
+        is_apart = len(row.cells) != width and any(gap > at for gap in gaps)
+        return is_apart or (2 * _filled(row) <= width and not _is_from_pandas(row))
 
     first = next((at for at in range(len(top)) if not is_title(at)), 0)
-    # A title may also be as wide as the table. Then the names under it tell.
-    named = [
-        at
-        for at, row in enumerate(top)
-        if len(row.cells) >= width and not _has_sentence(row)
-        if len(known(row)) > 1
-        or (known(row) and all(_filled(above) < _filled(row) for above in top[:at]))
-        or (len(known(row)) == _filled(row) and gaps[:1] == [at] and at < 3)
-    ]
-    return max(named, key=lambda at: len(known(top[at])), default=first)
+    # A title may also be as wide as the table. Then only the very names under it can tell.
+    for at in range(first + 1, 0 if is_surely_a_header(top[first]) else min(first + 3, len(top))):
+        is_lone_name = width == 1 and at in gaps and known(top[at])
+        is_nameless = not any(map(known, top[first:at]))
+        if (is_surely_a_header(top[at]) and (is_nameless or at in gaps)) or (
+            is_lone_name and is_nameless
+        ):
+            return at
+    return first
 
 
 def _is_header(first: Row, table: Table, names: set[str]) -> bool:
     """Raises unless the signs agree. `table` is the rest, as it would be under that header."""
     profiles = table.profiles
-    is_unlike, is_like, is_doubtful = bool(names), _has_sentence(first), False
+    is_unlike = bool(names) or sum(map(is_like_a_name, first.cells)) > 1
+    is_like, is_doubtful = _has_sentence(first), False
     if _is_from_pandas(first):
         is_index = is_blank(first.cells[0]) and profiles[0].is_numeric
         if is_index or (first.cells[0] == "0" and not all(each.is_numeric for each in profiles)):
@@ -90,7 +101,8 @@ def _is_header(first: Row, table: Table, names: set[str]) -> bool:
         elif len(profile.counts) < profile.filled / 2 and len(profiles) > 1:
             # It may name this column of labels, or be one more of them, as "review" may.
             is_doubtful = True
-            is_like |= names == {plain_name(cell)} and plain_name(cell) not in ANY_LABEL
+            is_only_name = sum(map(is_like_a_name, first.cells)) < 2 and plain_name(cell) in names
+            is_like |= is_only_name and plain_name(cell) not in ANY_LABEL
     if is_unlike == is_like or (is_like and is_doubtful):
         raise ValueError(
             f"Is {first.cells} in {table.path.name} a header or an example? "
@@ -99,17 +111,17 @@ def _is_header(first: Row, table: Table, names: set[str]) -> bool:
     return is_unlike
 
 
-def _body(rows: Iterable[Row], start: int, header: list[str]) -> Iterator[Row]:
+def _body(rows: Iterable[Row], start: int, width: int, header: list[str]) -> Iterator[Row]:
     """Empty rows are passed over, and so is a header that was repeated where files were joined.
 
     In a single column, an empty row before the end is a text that is missing.
     """
-    following, is_one_column = None, len(header) == 1
+    following = start
     for row in rows:
         if row.number < start:
             continue
-        if is_one_column:
-            yield from (Row(number, [""]) for number in range(following or row.number, row.number))
+        if width == 1:
+            yield from (Row(number, [""]) for number in range(following, row.number))
             following = _last_line(row) + 1
             yield row
         elif row.cells not in (header, [""]):

@@ -1,19 +1,22 @@
 """From a user's file to the `x` and `y` of a task."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from bertzoo.data import annotations, targets
 from bertzoo.data.cells import is_blank, is_structured, unprinted
 from bertzoo.data.layout import Columns, Layout
-from bertzoo.data.names import plain_name
+from bertzoo.data.names import WORDS, plain_name
 from bertzoo.data.reading import Example, FileReader
 from bertzoo.data.table import Row
 from bertzoo.notices import warn
 from bertzoo.storage import AnyPath
 from bertzoo.text.entities import is_entity_tag
 from bertzoo.text.inputs import is_multi_hot
-from bertzoo.text.spans import checked_spans
+from bertzoo.text.spans import Span, checked_spans
+
+_EMPTY_LABELS = "If it means that none applies, pass --empty-labels."
 
 
 class LabelledFile:
@@ -38,6 +41,17 @@ class LabelledFile:
         own = self.table.tag_names.get(self.reader.label[0]) if self.task == "tagging" else None
         return list(own or self.layout.labels or []) or None
 
+    def require_a_label(self) -> None:
+        """For a model that gives each text one label, an empty list is a missing one."""
+        kept = [at for at, labels in enumerate(self.y) if labels != []]
+        if skipped := len(self.y) - len(kept):
+            if not self.layout.skip_missing:
+                row = Row(self.row_numbers[self.y.index([])], [])
+                raise self.reader.missing(row, "label", _EMPTY_LABELS)
+            warn(f"Skipped {skipped:,} rows of {self.table.path.name} that lack a label.")
+            parts = self.x, self.y, self.row_numbers
+            self.x, self.y, self.row_numbers = ([part[at] for at in kept] for part in parts)
+
     def _complete(self, examples: list[Example]) -> list[Example]:
         """Those with a text and a label."""
         name, layout, columns = self.table.path.name, self.layout, self.reader.label
@@ -52,7 +66,10 @@ class LabelledFile:
         def has_label(row: Row) -> bool:
             cells = [row.cells[at] for at in columns]
             may_be_empty = layout.empty_labels or (
-                self.task == "tagging" and annotations.means_no_entities(row.record)
+                self.task == "tagging"
+                and annotations.means_no_entities(
+                    dict(zip(self.table.names, row.cells, strict=True))
+                )
             )
             is_marked = any(isinstance(cell, str) and cell.strip() in markers for cell in cells)
             if cells and (is_marked or (all(map(is_blank, cells)) and not may_be_empty)):
@@ -70,7 +87,7 @@ class LabelledFile:
 
     def _hint(self) -> str:
         is_list = self.layout.multi_label or self.reader.label[1:] or self.task == "tagging"
-        return "If it means that none applies, pass --empty-labels." if is_list else ""
+        return _EMPTY_LABELS if is_list else ""
 
     def _y(self, rows: list[Row]) -> list[Any]:
         columns, where = self.reader.label, self.where
@@ -123,6 +140,7 @@ class LabelledFile:
         if any(isinstance(item, list | dict) for item in items) or (is_text and not any(cells)):
             pairs = enumerate(zip(self.x, cells, strict=True))
             spans = [checked_spans(text, cell, where(at)) for at, (text, cell) in pairs]
+            self._check_offsets(spans)
             labels = targets.as_labels([[str(span.label) for span in each] for each in spans])
             return [
                 [span._replace(label=label) for span, label in zip(*both, strict=True)]
@@ -134,6 +152,24 @@ class LabelledFile:
             if len(words) != len(own):
                 raise ValueError(f"{where(at)} has {len(words)} words but {len(own)} tags.")
         return targets.named(tags, self.label_names, where)
+
+    def _check_offsets(self, spans: list[list[Span]]) -> None:
+        """Offsets that count tokens or bytes mostly fall inside words."""
+        has_tokens = not WORDS.isdisjoint(map(plain_name, self.table.names))
+        inside = [
+            (at, text[span.start : span.end])
+            for at, (text, own) in enumerate(zip(self.x, spans, strict=True))
+            for span in own
+            if any(
+                re.fullmatch("[A-Za-z][a-z]", text[end - 1 : end + 1])
+                for end in span[: 1 + has_tokens]
+            )
+        ]
+        if 2 * len(inside) > sum(map(len, spans)) > 1 - has_tokens:
+            raise ValueError(
+                f"Most spans begin or end inside a word, as {inside[0][1]!r} does in "
+                f"{self.where(inside[0][0])}. Offsets must count characters, not tokens or bytes."
+            )
 
     def _answers(self, rows: list[Row], cells: list[Any]) -> list[Any]:
         starts = [

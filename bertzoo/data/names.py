@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def _words(text: str) -> frozenset[str]:
@@ -32,10 +32,10 @@ TASK_LABELS = {
     "multiple-choice": _words("answer answers"),
 }
 ANY_LABEL = LABELS.union(*TASK_LABELS.values())
-# These show a header, but do not say which column is wanted.
-_OTHERS = _words(
+# These show a header, but do not say which column is wanted, and may as well be labels.
+_HINTS = _words(
     "id idx index comment content body message title tweet utterance headline description feedback "
-    "sentiment category intent topic rating stars emotion polarity source query "
+    "sentiment category intent topic rating stars emotion polarity source query type post posts "
     "내용 제목 댓글 리뷰 본문 감정 분류 평점 카테고리"
 )
 
@@ -45,8 +45,20 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold()) or name
 
 
-def usual_names(cells: Iterable[str]) -> set[str]:
-    """Those of a row's cells that are usual names of columns."""
+def role_names(cells: Iterable[str]) -> set[str]:
+    """Those of a row's cells that name a column of texts or of labels."""
     names = set(map(plain_name, cells))
     pairs = {name for pair in PAIRS if names.issuperset(pair) for name in pair}
-    return pairs | names & (TEXTS | ANY_LABEL | _OTHERS)
+    return pairs | names & (TEXTS | ANY_LABEL)
+
+
+def usual_names(cells: Sequence[str]) -> set[str]:
+    """Those of a row's cells that are usual names of any column."""
+    return role_names(cells) | set(map(plain_name, cells)) & _HINTS
+
+
+def is_like_a_name(cell: str) -> bool:
+    """Such as tweet_text, Email Type or v1."""
+    words = re.findall(r"[A-Z]?[a-z]+|[^\W\d_]+", cell)
+    is_numbered = bool(re.fullmatch(r"(?i)(v|x|col|column|field|var)[ _]?\d+", cell.strip()))
+    return is_numbered or (len(words) < 4 and bool(usual_names(words[-1:])))

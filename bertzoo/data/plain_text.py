@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from bertzoo.data.lines import read_text_lines
@@ -23,8 +23,10 @@ def read_plain(path: Path, encoding: str | None, keeps_blank_lines: bool) -> Tab
 
 
 def is_fasttext(path: Path, encoding: str | None) -> bool:
-    first = next(filter(str.strip, read_text_lines(path, encoding)), "")
-    return bool(_FASTTEXT_LABEL.search(first))
+    """Whether the first line begins with a label, or else each of the first ones has one."""
+    top = list(islice(filter(str.strip, read_text_lines(path, encoding)), 10))
+    has_labels = len(top) > 1 and all(map(_FASTTEXT_LABEL.search, top))
+    return has_labels or "".join(top).lstrip().startswith("__label__")
 
 
 def read_fasttext(path: Path, encoding: str | None) -> Table:

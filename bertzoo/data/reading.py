@@ -14,7 +14,7 @@ from bertzoo.data.table import Row, Table
 from bertzoo.notices import warn
 from bertzoo.storage import AnyPath
 
-_LABEL_SETTINGS = ("multi_label", "empty_labels")
+_LABEL_SETTINGS = ("multi_label", "empty_labels", "labels")
 
 
 class Example(NamedTuple):
@@ -168,8 +168,11 @@ class FileReader:
             return " ".join(parts)
 
         def flat(positions: list[int]) -> list[Any]:
-            lists = (cells[at] if isinstance(cells[at], list) else [cells[at]] for at in positions)
-            return [text for each in lists for text in each]
+            # The datasets library has choices as {"text": [...], "label": [...]}.
+            given = (
+                c.get("text", "") if isinstance(c := cells[at], dict) else c for at in positions
+            )
+            return [text for each in given for text in (each if isinstance(each, list) else [each])]
 
         if self.options:
             options = flat(self.options)
@@ -188,10 +191,15 @@ def _as_in_training(
     """`layout`, with the training file's columns for the roles that it leaves open."""
     names = set(map(plain_name, table.names))
 
+    own = {each for role in ROLES[:-1] for each in trained_on.get(role, ())}
+
     def has(column: str) -> bool:
-        # Positions shift if the labels' column is left out.
-        is_placed = not is_position(column) or trained_on["count"] == len(table.names)
-        return is_placed and plain_name(column) in names
+        if is_position(column):  # it holds only in a file that is laid out alike
+            pairs = zip(table.names, table.profiles, strict=True)
+            prose = {name for name, profile in pairs if profile.is_prose}
+            if trained_on["count"] != len(table.names) or (prose - own and own - prose):
+                return False
+        return plain_name(column) in names
 
     inputs = {role: trained_on[role] for role in ROLES[:-1] if role in trained_on}
     if layout.text is not None:  # then only a second text that it does not name is wanted

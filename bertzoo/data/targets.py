@@ -93,7 +93,7 @@ def are_scores(cells: list[Any], column: str, where: Where) -> bool:
     if is_whole or 2 * sum(map(is_number, cells)) <= len(cells):
         return False
     is_padded = any(re.search(r"\.\d+00$", each) for each in numbers)  # as no label is: 5.000
-    if is_padded or re.search("score|similar|rating", column, re.IGNORECASE):
+    if is_padded or re.search("score|similar|rating|value|price|amount", column, re.IGNORECASE):
         return True
     values = Counter(float(each.replace(",", ".")) for each in numbers)
     parts = Counter(part for each in numbers for part in each.split(","))
@@ -109,9 +109,10 @@ def are_scores(cells: list[Any], column: str, where: Where) -> bool:
 
 
 def missing_markers(cells: list[Any]) -> set[str]:
-    """The cells that stand for no value. NA, null and none do so only among numbers."""
+    """The cells that stand for no value. NA, null and none do so only among numbers or booleans."""
     values = {cell.strip() for cell in cells if isinstance(cell, str)} - {""}
     others = {value for value in values if not is_number(value) or re.match(r"0\d", value)}
+    others -= {value for value in others if value.casefold() in ("true", "false")}
     if others < values and all(map(_NO_NUMBER.fullmatch, others)):
         return others
     return set(filter(_NO_VALUE.fullmatch, others))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from bertzoo.data.cells import is_blank
 from bertzoo.data.names import TEXTS, WORDS, plain_name
@@ -28,7 +29,9 @@ def as_sentences(table: Table, is_for_tagging: bool) -> Table:
     if len(words) != 1 or len(names) < 2 or not _holds_words(profiles[words[0]]):
         return table
     keys = [at for at, name in enumerate(names) if _SENTENCE.fullmatch(name) and at != words[0]]
+    keys += [at for at, name in enumerate(names) if name == "id" and _comes_in_runs(table, at)]
     keys = [at for at in keys if profiles[at].filled]
+    has_sentence_key = any(not names[at].startswith("doc") for at in keys)
     # A word beside its whole sentence may also be an example to classify.
     is_numbered = any(profiles[at].characters < 20 * profiles[at].filled for at in keys)
     if any(each.is_structured for each in profiles) or not (
@@ -47,7 +50,7 @@ def as_sentences(table: Table, is_for_tagging: bool) -> Table:
                     "columns. If a word is the separator, quote it."
                 )
             given = {at: row.cells[at] for at in keys if not is_blank(row.cells[at])}
-            is_apart = not keys and sentence and row.number > sentence[-1].number + 1
+            is_apart = not has_sentence_key and sentence and row.number > sentence[-1].number + 1
             if sentence and (is_apart or not given.items() <= current.items()):
                 yield sentence
                 sentence = []
@@ -68,6 +71,12 @@ def as_sentences(table: Table, is_for_tagging: bool) -> Table:
     return replace(table, rows=rows, task="tagging", roles=roles)
 
 
+def _comes_in_runs(table: Table, at: int) -> bool:
+    """Whether a column's equal values are together, as a sentence's id is and a word's is not."""
+    runs = [value for value, _ in groupby(row.cells[at : at + 1] for row in table.rows())]
+    return len(set(map(str, runs))) == len(runs) < table.profiles[at].filled
+
+
 def _holds_words(profile: Profile) -> bool:
     phrases = sum(count for value, count in profile.counts.items() if len(value.split()) > 1)
     return 20 * phrases < profile.counts.total() and not profile.is_numeric
@@ -75,4 +84,8 @@ def _holds_words(profile: Profile) -> bool:
 
 def _holds_tags(profile: Profile) -> bool:
     tags = profile.counts
-    return all(map(is_entity_tag, tags)) and any(TagScheme(tags).kinds)
+    return (
+        all(map(is_entity_tag, tags))
+        and any((scheme := TagScheme(tags)).kinds)
+        and bool(scheme.outside)
+    )

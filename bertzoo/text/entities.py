@@ -45,6 +45,8 @@ class TagScheme:
         self._parts = {tag: ("I", tag) for tag in tags if tag != self.outside} | marked
         self._tags = {parts: tag for tag, parts in self._parts.items()}
         self.kinds = {kind for _, kind in self._parts.values()}
+        if bare := self._tags.get(("I", "")):  # it continues an entity of any type
+            self._tags = {("I", kind): bare for kind in self.kinds} | self._tags
 
     def entities(self, tags: Sequence[Any], places: Sequence[tuple[int, int]] = ()) -> list[Entity]:
         """As in conlleval, an entity may also begin with a tag that should be inside one.
@@ -57,6 +59,7 @@ class TagScheme:
             mark, kind = self._parts.get(tag, ("", None))
             touches = bool(index and places) and places[index - 1][1] == places[index][0]
             repeats = touches and mark and tags[index - 1] == tag == self.continuation(tag)
+            kind = open_kind if kind == "" and mark == "I" and open_kind else kind  # a bare I
             if repeats or (kind == open_kind and mark in ("I", "E")):
                 found[-1] = (kind, found[-1][1], index + 1)
             elif mark:
@@ -99,8 +102,9 @@ def _read_marks(pattern: re.Pattern[str], tags: list[Any]) -> dict[Any, tuple[st
     parts = {tag: (_MARKS[it["mark"].upper()], it["kind"] or "") for tag, it in found.items()}
     if len(parts) == len(tags):
         return parts
-    parts = {tag: each for tag, each in parts.items() if re.match("[BIESLU][-_]", tag)}
-    return parts if pattern is _PREFIXED and _beginnings(parts) else {}
+    parts = {tag: each for tag, each in parts.items() if found[tag]["mark"].isupper() and each[1]}
+    is_likely = pattern is _PREFIXED or 2 * len(parts) >= len(tags)
+    return parts if is_likely and _beginnings(parts) else {}
 
 
 def _beginnings(parts: dict[Any, tuple[str, str]]) -> int:

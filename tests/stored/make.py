@@ -26,16 +26,30 @@ def transformer(preset, task, **options):
 
 def models():
     def recurrent(preset, task=None, **options):
-        return bertzoo.presets.load(preset, task, vocab_size=50, **TINY, **options)
+        options |= {} if "embeddings" in options else {"vocab_size": 50}
+        return bertzoo.presets.load(preset, task, **TINY, **options)
 
     bert, labels = "bert-base-uncased", ["no", "yes"]
     elmo = recurrent("elmo", cell_size=2, filters=[(2, 2)], character_size=1)
+    elmo.backbone.was_trained = True  # or it is refused as embeddings
     embedder = transformer(bert, "embedding", dense=[(3, "tanh")], normalize=True)
     return {
         "pretraining": transformer(bert, "pretraining"),
-        "classification": transformer(bert, "classification", labels=labels),
+        "classification": transformer(
+            bert,
+            "classification",
+            labels=labels,
+            takes_pairs=False,
+            columns={"text": ["a"], "count": 2},
+        ),
         "regression": transformer("roberta-base", "regression", layer_mix=True),
-        "tagging": transformer("distilbert-base-uncased", "tagging", labels=[0, 1]),
+        "tagging": transformer(
+            "distilbert-base-uncased",
+            "tagging",
+            labels=["O", "B-X"],
+            subwords=True,
+            boundaries=[("3-9e5e43a8", 1)],
+        ),
         "question-answering": transformer("albert-base-v2", "question-answering", embedding_size=2),
         "multiple-choice": transformer(bert, "multiple-choice"),
         "replaced-tokens": transformer("electra-base-discriminator", "pretraining"),
