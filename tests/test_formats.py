@@ -365,6 +365,7 @@ def test_labels_that_look_like_scores_stay_as_written(read):
 )
 def test_a_title_with_commas(read, above):
     assert read(f"{above}text,label\na,1\ntext,label\nb,0\n") == (["a", "b"], [1, 0])
+    assert read("Reviews, 2026\n\nReview,Verdict\na,1\nb,0\n") == (["a", "b"], [1, 0])
 
 
 TICKETS = "".join(f"where is parcel {at},{('query', 'comment')[at % 2]}\n" for at in range(30))

@@ -76,6 +76,15 @@ def test_steps_count_the_updates_of_an_optimizer_that_accumulates(classifier):
     assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 3
 
 
+def test_an_optimizer_that_was_saved_on_torch_is_this_backend_s_own(classifier):
+    saved = keras.saving.serialize_keras_object(keras.optimizers.Adam())
+    on_torch = {"module": "keras.src.backend.torch.optimizers.torch_adam"}
+    assert keras.config.backend() != "torch" or saved["module"] == on_torch["module"]
+    model = classifier()
+    model.compile_from_config({"optimizer": saved | on_torch})
+    assert type(model.optimizer) is type(keras.optimizers.Adam())
+
+
 def test_backup_and_early_stopping_end_as_in_an_unbroken_run(classifier, tmp_path):
     def die():
         raise RuntimeError

@@ -68,13 +68,12 @@ def _first_of_the_table(
         return is_apart or (2 * _filled(row) <= width and not _is_from_pandas(row))
 
     first = next((at for at in range(len(top)) if not is_title(at)), 0)
-    # A title may also be as wide as the table. Then only the very names under it can tell.
-    for at in range(first + 1, 0 if is_surely_a_header(top[first]) else min(first + 3, len(top))):
-        is_lone_name = width == 1 and at in gaps and known(top[at])
-        is_nameless = not any(map(known, top[first:at]))
-        if (is_surely_a_header(top[at]) and (is_nameless or at in gaps)) or (
-            is_lone_name and is_nameless
-        ):
+    if is_surely_a_header(top[first]):
+        return first
+    # A title may also be as wide as the table. Then only the names under it can tell.
+    for at in range(first + 1, min(first + 3, len(top))):
+        signs = is_surely_a_header(top[at]), at in gaps, not any(map(known, top[first:at]))
+        if known(top[at]) and sum(signs) > 1:
             return at
     return first
 
