@@ -430,3 +430,19 @@ def test_each_question_of_label_studio_is_a_column(read):
     ]
     with pytest.raises(ValueError, match="several columns could be the label"):
         read(content, "a.json")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [("('x', 'y')", "('y',)"), ("{'x', 'y'}", "{'y'}"), ("{'x': 1, 'y': 1}", "{'x': 0, 'y': 1}")],
+)
+def test_labels_in_any_printed_collection(read, cells):
+    assert read('text,labels\na,"{}"\nb,"{}"\n'.format(*cells))[1] == [["x", "y"], ["y"]]
+
+
+def test_columns_under_other_names(read):
+    content = "Satz,Wort,NE\n1,Mia,B-PER\n,left,O\n2,Hi,O\n"
+    assert read(content, text="Wort")[0] == [["Mia", "left"], ["Hi"]]
+    with pytest.raises(ValueError, match="a word in each row"):
+        read(content, task="tagging", label="NE")
+    assert read('{"text": ["a b", "c"], "label": [0, 1]}', "a.json") == (["a b", "c"], [0, 1])

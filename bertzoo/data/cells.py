@@ -9,11 +9,11 @@ from typing import Any
 NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
 _BARE = r"[-+]?\.?\d[\d.e+-]*|-?inf|nan|None|True|False|\.\.\."
 _OPENING = r"(?:array|np\.\w+)\(|[\[({]"
-PRINTED = re.compile(rf"\s*[\[{{]\s*(['\"\]}}]|{_OPENING}|{_BARE})")
+PRINTED = re.compile(rf"\s*([\[{{]\s*(['\"\]}}]|{_OPENING}|{_BARE})|\('|\(\d+, |\(\)$)")
 _CLOSES_EARLY = re.compile(r"""\s*\[[^\[\]'"]*\]\s*\S""")  # as in "[1] see [2]"
 _TOKEN = re.compile(
-    rf"""[\s,:]*(?:(?:dtype=[^,)]*|shape=\(.*?\))[\s,]*)*
-    ('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_OPENING}|[\])}}]|(?:{_BARE})(?![^\s,:\])}}])|.)""",
+    rf"""[\s,]*(?:(?:dtype=[^,)]*|shape=\(.*?\))[\s,]*)*
+    ('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_OPENING}|[\])}}:]|(?:{_BARE})(?![^\s,:\])}}])|.)""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -30,7 +30,7 @@ def is_structured(cell: Any) -> bool:
     """Whether a cell is a list or an object, or looks like a printed one."""
     if not isinstance(cell, str):
         return True
-    is_enclosed = PRINTED.match(cell) and cell.rstrip().endswith(("]", "}"))
+    is_enclosed = PRINTED.match(cell) and cell.rstrip().endswith(("]", "}", ")"))
     return bool(is_enclosed) and not _CLOSES_EARLY.match(cell)
 
 
@@ -82,7 +82,10 @@ def _items(tokens: Iterator[str], outermost: bool = False) -> list[Any]:
             return items
         if token == "{":
             inner = _items(tokens)
-            items.append(dict(zip(inner[::2], inner[1::2], strict=True)))
+            is_set = inner and inner[1:2] != [...]
+            items.append(inner if is_set else dict(zip(inner[::3], inner[2::3], strict=True)))
+        elif token == ":":
+            items.append(...)  # no value can be this
         elif token in "[(":
             items.append(_items(tokens))
         elif re.fullmatch(_OPENING, token):  # array(...) or np.str_(...)

@@ -36,7 +36,8 @@ class Chooser:
         """The task that the columns show, if they do. `text` and `label` are those given."""
         names, profiles = set(self.names), self.table.profiles
         answers = [self.names[at] for at in label] or names - usual.LABELS
-        if {"question", "context"} <= names and {"answer", "answers"} & set(answers):
+        has_answers = {"answer", "answers"} & set(answers)
+        if has_answers and (self._options() or {"question", "context"} <= names):
             return "multiple-choice" if self._options() else "question-answering"
         has_words = any(profiles[at].is_structured for at in text or self.named(usual.TEXTS))
         return "tagging" if has_words or any(map(self._has_spans, label or self.free)) else None

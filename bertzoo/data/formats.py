@@ -32,7 +32,9 @@ def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[
     if table.task or table.roles or layout.task not in (None, "tagging"):
         return table
     is_for_tagging = layout.task == "tagging"
-    return word_rows.as_sentences(table, is_for_tagging) if labelled or is_for_tagging else table
+    if not (labelled or is_for_tagging):
+        return table
+    return word_rows.as_sentences(table, is_for_tagging, layout.columns("text"))
 
 
 def _open_file(path: Path, layout: Layout, labelled: bool, expected: Collection[str]) -> Table:

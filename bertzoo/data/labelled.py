@@ -117,8 +117,9 @@ class LabelledFile:
         layout, names = self.layout, self.label_names
         if layout.multi_label or layout.empty_labels or not all(isinstance(c, str) for c in cells):
             lists = targets.as_label_lists(cells, layout.multi_label or ",", self.where)
-            if is_multi_hot(lists):
-                lists = [[index for index, mark in enumerate(row) if mark] for row in lists]
+            marks = [[{"True": 1, "False": 0}.get(each, each) for each in row] for row in lists]
+            if is_multi_hot(marks):
+                lists = [[index for index, mark in enumerate(row) if mark] for row in marks]
             return targets.named(lists, names, self.where)
         lists = targets.as_labels([[cell] for cell in cells])
         return [label for (label,) in targets.named(lists, names, self.where)]
@@ -147,6 +148,11 @@ class LabelledFile:
                 for both in zip(spans, targets.named(labels, self.label_names, where), strict=True)
             ]
         self.x = [targets.as_items(words, None, where(at)) for at, words in enumerate(self.x)]
+        if is_text and len(self.x) > 2 and all(len(words) == 1 for words in self.x):
+            raise ValueError(
+                f"{self.table.path.name} has a word in each row. Name its columns `word` and "
+                "`sentence_id`, so that the sentences can be put together."
+            )
         tags = targets.as_label_lists(cells, None, where)
         for at, (words, own) in enumerate(zip(self.x, tags, strict=True)):
             if len(words) != len(own):

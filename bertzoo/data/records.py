@@ -9,6 +9,7 @@ from typing import Any
 from bertzoo.data import annotations
 from bertzoo.data.cells import as_cell
 from bertzoo.data.lines import read_lines
+from bertzoo.data.names import WORDS, plain_name
 from bertzoo.data.table import Row, Table
 
 Numbered = Iterable[tuple[int, Any]]
@@ -88,6 +89,10 @@ def _records_in(content: Any) -> list[Any]:
             return [dict(zip(names, row, strict=False)) for row in rows]
         case {"data": list(records)} | {"classes": _, "annotations": list(records)}:
             return records
+        case dict() if _are_columns(content):
+            return [
+                dict(zip(content, row, strict=True)) for row in zip(*content.values(), strict=True)
+            ]
         case dict() if content and all(isinstance(each, dict) for each in content.values()):
             if all(map(str.isdigit, content)) and not all(
                 map(str.isdigit, chain(*content.values()))
@@ -96,6 +101,12 @@ def _records_in(content: Any) -> list[Any]:
             index = dict.fromkeys(chain(*content.values()))
             return [{name: column.get(at) for name, column in content.items()} for at in index]
     return [content]
+
+
+def _are_columns(content: dict[str, Any]) -> bool:
+    """Lists of one length, unless they are the words and tags of a single sentence."""
+    lengths = {len(each) if isinstance(each, list) else -1 for each in content.values()}
+    return len(lengths) == 1 and -1 not in lengths and WORDS.isdisjoint(map(plain_name, content))
 
 
 def _table(path: Path, numbered: Callable[[], Numbered], unit: str) -> Table:

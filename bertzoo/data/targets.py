@@ -50,6 +50,8 @@ def as_label_lists(cells: list[Any], separator: str | None, where: Where) -> lis
 
 def as_items(cell: Any, separator: str | None, where: str) -> list[str]:
     """The words, tags or labels in a cell: a list, or separated text."""
+    if isinstance(cell, dict):  # as spaCy's `cats`
+        return ticked(list(cell), list(cell.values()), where)
     if separator and isinstance(cell, str):
         cell = re.sub(r"^\s*\[([^\[\]]*)\]\s*$", r"\1", cell)  # typed as [a, b]
     items = cell.split(separator) if isinstance(cell, str) else cell
@@ -147,7 +149,7 @@ def as_choices(cells: list[Any], options: list[list[str]], where: Where) -> list
             ord(a.lower()) - ord("a") if re.fullmatch("[A-Za-z]", a) else -1 for a in answers
         ],
         "be the options' text": [
-            own.index(each) if each in own else -1
+            own.index(each) if each in own else _find([*map(label_key, own)], label_key(each))
             for each, own in zip(answers, options, strict=True)
         ],
     }
@@ -165,6 +167,10 @@ def as_choices(cells: list[Any], options: list[list[str]], where: Where) -> list
         at = min(misfits.values(), key=len)[0]
         raise ValueError(f"{where(at)}: the answer {answers[at]!r} is not one of the options.")
     return list(next(iter(fitting)))
+
+
+def _find(items: list[str], item: str) -> int:
+    return items.index(item) if item in items else -1
 
 
 def as_answers(cell: Any, context: str, where: str) -> Any:

@@ -1,11 +1,13 @@
 """A table with a word in each row, as one with a sentence in each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from bertzoo.data.cells import is_blank
+from bertzoo.data.columns import Chooser
+from bertzoo.data.layout import Column
 from bertzoo.data.names import TEXTS, WORDS, plain_name
 from bertzoo.data.table import Profile, Row, Table
 from bertzoo.text.entities import TagScheme, is_entity_tag
@@ -19,21 +21,26 @@ def names_sentences(names: list[str]) -> bool:
     return bool(WORDS.intersection(plain)) and any(map(_SENTENCE.fullmatch, plain))
 
 
-def as_sentences(table: Table, is_for_tagging: bool) -> Table:
+def as_sentences(table: Table, is_for_tagging: bool, text: Sequence[Column]) -> Table:
     """The table itself, unless it has a word in each row and is meant for tagging."""
     names = list(map(plain_name, table.names))
-    words = [at for at, name in enumerate(names) if name in WORDS]
     profiles = table.profiles
     tagged = [at for at, profile in enumerate(profiles) if _holds_tags(profile)]
+    # Only beside entity tags can a column of any other name be taken for words.
+    words = Chooser(table).given(text) if tagged else []
+    words = words or [at for at, name in enumerate(names) if name in {*WORDS, "form"}]
     words = words or [at for at, name in enumerate(names) if name in TEXTS and tagged]
     if len(words) != 1 or len(names) < 2 or not _holds_words(profiles[words[0]]):
         return table
     keys = [at for at, name in enumerate(names) if _SENTENCE.fullmatch(name) and at != words[0]]
-    keys += [at for at, name in enumerate(names) if name == "id" and _comes_in_runs(table, at)]
+    if not keys and (is_for_tagging or tagged):
+        others = [at for at, name in enumerate(names) if name == "id" or at < words[0]]
+        keys = [at for at in others if at not in tagged and _comes_in_runs(table, at)]
     keys = [at for at in keys if profiles[at].filled]
     has_sentence_key = any(not names[at].startswith("doc") for at in keys)
     # A word beside its whole sentence may also be an example to classify.
-    is_numbered = any(profiles[at].characters < 20 * profiles[at].filled for at in keys)
+    ids = [at for at in keys if profiles[at].characters < 20 * profiles[at].filled]
+    is_numbered = any(_comes_in_runs(table, at) for at in ids)
     if any(each.is_structured for each in profiles) or not (
         is_for_tagging or tagged or is_numbered
     ):
@@ -73,8 +80,9 @@ def as_sentences(table: Table, is_for_tagging: bool) -> Table:
 
 def _comes_in_runs(table: Table, at: int) -> bool:
     """Whether a column's equal values are together, as a sentence's id is and a word's is not."""
-    runs = [value for value, _ in groupby(row.cells[at : at + 1] for row in table.rows())]
-    return len(set(map(str, runs))) == len(runs) < table.profiles[at].filled
+    values = [str(row.cells[at]).strip() for row in table.rows() if at < len(row.cells)]
+    runs = [value for value, _ in groupby(filter(None, values))]
+    return 1 < len(set(runs)) == len(runs) < len(values)
 
 
 def _holds_words(profile: Profile) -> bool:
