@@ -122,6 +122,15 @@ def test_a_signal_in_the_epoch_that_stops_early_does_not_prolong_the_run(classif
 
 
 @once
+def test_a_step_that_would_fill_the_memory_uses_gradient_checkpointing(classifier, monkeypatch):
+    model = classifier()
+    for size, given, expected in ((2**30, None, False), (100, None, True), (100, False, False)):
+        monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": size, "SC_PAGE_SIZE": 4}.get)
+        model.fit(**RUN, steps=1, recompute=given)
+        assert model.backbone.recompute is expected
+
+
+@once
 def test_keras_s_own_progress_bar(classifier, capsys):
     model, bar = classifier(), keras.callbacks.ProgbarLogger
     model.fit(X, Y, 3, epochs=2, callbacks=[bar()])

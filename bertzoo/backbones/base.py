@@ -64,6 +64,10 @@ class BackboneModel(AtomicallySaved):
         """Those that are worth keeping a rounded copy of."""
         return []
 
+    def activation_bytes(self, tokens: float, width: int) -> float:
+        """About what `recompute` would save in a training step, on rows of this width."""
+        return 0
+
     def use_int8(self) -> None:
         """Run its large products in 8 bits from now on, for inference."""
         raise ValueError('Only a transformer runs in int8. Use dtype="auto".')

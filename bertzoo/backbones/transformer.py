@@ -147,6 +147,13 @@ class Transformer(BackboneModel):
         for projection in self.projections():
             projection.int8 = True
 
+    def activation_bytes(self, tokens: float, width: int) -> float:
+        # For 32 rows of 512 tokens this gives BERT-base 20 GB, about what JAX takes on a CPU.
+        config = self.config
+        return (
+            tokens * config.num_layers * (40 * config.hidden_size + 12 * config.num_heads * width)
+        )
+
     def check_trainable(self, recompute: bool = False) -> None:
         if self.blocks[0].attention.qkv.int8:
             raise ValueError(

@@ -72,6 +72,13 @@ def tokens_per_compilation() -> int:
     return 10_000_000 if backend().accelerators() else 20_000
 
 
+def has_memory_for(size: float) -> bool:
+    """Whether so many bytes take at most half of a CPU's memory. Elsewhere it is taken on trust."""
+    if backend().accelerators() or not hasattr(os, "sysconf"):
+        return True
+    return size <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+
+
 def describe() -> str:
     """The backend and its device, such as "jax on CPU". Warns of a GPU that it cannot see."""
     name, accelerators = keras.config.backend(), backend().accelerators()

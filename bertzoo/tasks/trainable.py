@@ -90,7 +90,7 @@ class Trainable(Compilable):
         weight_decay: float | None = None,
         accumulate: int | None = None,
         optimizer: str | None = None,
-        recompute: bool = False,
+        recompute: bool | None = None,
         seed: int | None = None,
         checkpoint_dir: AnyPath | None = None,
         checkpoint_every: int | None = None,
@@ -101,7 +101,7 @@ class Trainable(Compilable):
         `warmup`, `weight_decay`, `accumulate` and `optimizer` ("adamw" or "lamb"). `steps` counts
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
-        self.backbone.check_trainable(recompute)
+        self.backbone.check_trainable(bool(recompute))
         callbacks, backup = take_backup(callbacks)
         if backup and checkpoint_dir is None:
             checkpoint_dir = backup.backup_dir
@@ -142,8 +142,13 @@ class Trainable(Compilable):
             batches = self._batches(training_set, batching)
             per_epoch, first, last = length.in_batches(batches.per_epoch)
             batches.plan(last - first)
+            if recompute is None:  # the system would kill the run, with no message
+                width = batches.widest_row or self.max_length
+                needed = self.backbone.activation_bytes(batches.tokens_per_batch, width)
+                recompute = self.backbone.trainable and not hardware.has_memory_for(needed)
             frozen = "" if self.backbone.trainable else ", backbone frozen"
             setup = f"{hardware.describe()}, {self.dtype_policy.name}{frozen}"
+            setup += ", gradient checkpointing" * recompute
             if verbose:
                 print(f"Training on {batches.description}: {setup}", file=sys.stderr)
 

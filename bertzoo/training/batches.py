@@ -37,6 +37,7 @@ class Batches:
     batching: Batching
     per_epoch: int
     tokens_per_batch: float  # on average
+    widest_row: int | None = None  # after `plan`, if it may be under `max_length`
     description: str
     digest: str  # changes when the data does
 

@@ -80,6 +80,7 @@ class ExampleBatches(Batches):
         ]
         costs = hardware.tokens_per_compilation(), self.column_cost
         self.shapes = plan_training(shares, epochs / looked_at, *costs)
+        self.widest_row = max(shape.width for shape in self.shapes)
 
     def share(self, step: int, replica: int) -> Batch:
         (epoch, index), examples = divmod(step, self.per_epoch), self.examples
