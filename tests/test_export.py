@@ -10,6 +10,7 @@ import tokenizers
 
 import bertzoo
 from bertzoo import presets
+from bertzoo.checkpoints.onnx import is_export_of
 
 import tiny
 from tiny import assert_close
@@ -94,6 +95,8 @@ def test_the_export_works_without_bertzoo(classifier, tmp_path):
 @ONCE
 def test_mixed_precision_is_exported_exactly_and_a_random_head_is_not(classifier, fresh, tmp_path):
     bertzoo.export_onnx(classifier(dtype="mixed_bfloat16"), tmp_path)
+    assert is_export_of(classifier(), tmp_path)
+    assert not is_export_of(fresh("backbone"), tmp_path)
     batch = next(batches(model := classifier()))
     assert_close(run_onnx(tmp_path, batch)["logits"], model(batch))
     with pytest.raises(ValueError, match="no trained classifier"):

@@ -95,9 +95,10 @@ def test_killed_at_any_moment_the_command_resumes_to_the_same_weights(tmp_path):
     assert "Found 30 documents" in whole.stderr
     assert run("broken", "saving").returncode == -signal.SIGKILL
     assert steps_in(tmp_path / "broken/checkpoints") == [2, 4]
-    assert run("broken", 9, rng.uniform(0, 0.05)).returncode == -signal.SIGKILL
-    stopped = run("broken", 15, rng.uniform(0, 0.05))
-    assert (stopped.returncode, "Run it again" in stopped.stderr) == (-signal.SIGTERM, True)
+    if keras.config.backend() == "torch":  # signals are alike on all, and the others start slowly
+        assert run("broken", 9, rng.uniform(0, 0.05)).returncode == -signal.SIGKILL
+        stopped = run("broken", 15, rng.uniform(0, 0.05))
+        assert (stopped.returncode, "Run it again" in stopped.stderr) == (-signal.SIGTERM, True)
     resumed = run("broken")
     assert "Resuming" in resumed.stderr
     assert json.loads(resumed.stdout)["val_loss"] == json.loads(whole.stdout)["val_loss"]

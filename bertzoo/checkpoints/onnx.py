@@ -32,8 +32,10 @@ def export_onnx(model: Task, folder: AnyPath) -> None:
         raise FileExistsError(f"{path} holds a saved model, whose files would be lost.")
     model.check_exportable()
     checkpoint = checkpoint_of(model, model.name)
-    settings = checkpoint.settings
-    settings["bertzoo"] |= model.options | {"weights_digest": weights_digest(model)}
+    ours = (
+        checkpoint.settings["bertzoo"] | model.options | {"weights_digest": weights_digest(model)}
+    )
+    settings = checkpoint.settings | {"bertzoo": ours}
     if model.compute_dtype != "float32":
         model = model_from(checkpoint, None, "float32", True, {})
     texts = {
