@@ -122,12 +122,22 @@ def test_a_signal_in_the_epoch_that_stops_early_does_not_prolong_the_run(classif
 
 
 @once
-def test_a_step_that_would_fill_the_memory_uses_gradient_checkpointing(classifier, monkeypatch):
-    model = classifier()
-    for size, given, expected in ((2**30, None, False), (100, None, True), (100, False, False)):
-        monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": size, "SC_PAGE_SIZE": 4}.get)
-        model.fit(**RUN, steps=1, recompute=given)
-        assert model.backbone.recompute is expected
+def test_a_batch_that_would_fill_the_memory_is_split_for_the_same_update(
+    classifier, monkeypatch, tmp_path
+):
+    def run(pages, **options):
+        monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": pages, "SC_PAGE_SIZE": 4}.get)
+        model, batches = classifier(), []
+        count = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda *_, **__: batches.append(1)
+        )
+        model.fit(**RUN | {"batch_size": 4, "epochs": 1} | options, seed=0, callbacks=[count])
+        return model, len(batches)
+
+    (whole, count), (split, more) = run(2**30), run(100, checkpoint_dir=tmp_path)
+    assert (count, more, run(100, accumulate=1)[1]) == (3, 12, 3)
+    tiny.assert_same_weights(whole, split)
+    assert run(2**30, checkpoint_dir=tmp_path, epochs=2)[1] == 12  # it resumes on a larger machine
 
 
 @once

@@ -65,7 +65,7 @@ class BackboneModel(AtomicallySaved):
         return []
 
     def activation_bytes(self, tokens: float, width: int) -> float:
-        """About what `recompute` would save in a training step, on rows of this width."""
+        """About what a training step keeps for its gradient, on rows of this width."""
         return 0
 
     def use_int8(self) -> None:

@@ -149,7 +149,7 @@ class Transformer(BackboneModel):
 
     def activation_bytes(self, tokens: float, width: int) -> float:
         # For 32 rows of 512 tokens this gives BERT-base 20 GB, about what JAX takes on a CPU.
-        config = self.config
+        config, tokens = self.config, tokens * self.trainable
         return (
             tokens * config.num_layers * (40 * config.hidden_size + 12 * config.num_heads * width)
         )

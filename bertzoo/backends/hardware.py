@@ -73,10 +73,10 @@ def tokens_per_compilation() -> int:
 
 
 def has_memory_for(size: float) -> bool:
-    """Whether so many bytes take at most half of a CPU's memory. Elsewhere it is taken on trust."""
+    """Whether so many bytes take at most a third of a CPU's memory. Elsewhere it is assumed."""
     if backend().accelerators() or not hasattr(os, "sysconf"):
         return True
-    return size <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+    return size <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 3
 
 
 def describe() -> str:

@@ -34,9 +34,7 @@ LearningRate = Annotated[
     float | None, Option(help="The peak. For BERT-base 3e-5, or 1e-4 from scratch.")
 ]
 Accumulate = Annotated[int | None, Option(min=1, help="Batches for each update.")]
-Recompute = Annotated[
-    bool | None, Option(help="Less memory, for a third more time. By default, if a CPU needs it.")
-]
+Recompute = Annotated[bool, Option("--recompute", help="Less memory, for a third more time.")]
 CheckpointEvery = Annotated[
     int | None, Option(min=1, help="Batches between checkpoints. By default, ten minutes' worth.")
 ]

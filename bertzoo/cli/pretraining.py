@@ -41,7 +41,7 @@ def pretrain(
         int | None, Option(min=1, help="Rows over all devices: 32 at length 128, 8 at 512.")
     ] = None,
     accumulate: shared.Accumulate = None,
-    recompute: shared.Recompute = None,
+    recompute: shared.Recompute = False,
     optimizer: Literal["adamw", "lamb"] = "adamw",
     learning_rate: shared.LearningRate = None,
     warmup: Annotated[float | None, Option(help="A share of the steps (0.1), or a count.")] = None,

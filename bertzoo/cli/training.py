@@ -46,7 +46,7 @@ def train(
     batch_size: Annotated[int, Option(min=1)] = 32,
     learning_rate: shared.LearningRate = None,
     accumulate: shared.Accumulate = None,
-    recompute: shared.Recompute = None,
+    recompute: shared.Recompute = False,
     max_length: shared.MaxLength = None,
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,

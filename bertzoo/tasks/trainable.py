@@ -5,6 +5,7 @@ import random
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -90,7 +91,7 @@ class Trainable(Compilable):
         weight_decay: float | None = None,
         accumulate: int | None = None,
         optimizer: str | None = None,
-        recompute: bool | None = None,
+        recompute: bool = False,
         seed: int | None = None,
         checkpoint_dir: AnyPath | None = None,
         checkpoint_every: int | None = None,
@@ -101,7 +102,7 @@ class Trainable(Compilable):
         `warmup`, `weight_decay`, `accumulate` and `optimizer` ("adamw" or "lamb"). `steps` counts
         updates, in place of `epochs`. With `checkpoint_dir`, the same call resumes a stopped run.
         """
-        self.backbone.check_trainable(bool(recompute))
+        self.backbone.check_trainable(recompute)
         callbacks, backup = take_backup(callbacks)
         if backup and checkpoint_dir is None:
             checkpoint_dir = backup.backup_dir
@@ -140,15 +141,19 @@ class Trainable(Compilable):
             )
             batching = Batching(batch_size, length.accumulate, shuffle, seed, replicas.count)
             batches = self._batches(training_set, batching)
+            if recipe and not (accumulate or steps_per_epoch) and batches.is_divisible:
+                parts = self._parts_of_a_batch(batches, stored)
+                recipe, length = (
+                    replace(recipe, accumulate=parts),
+                    replace(length, accumulate=parts),
+                )
+                batching = replace(batching, size=batch_size // parts, accumulate=parts)
+                batches = self._batches(training_set, batching) if parts > 1 else batches
             per_epoch, first, last = length.in_batches(batches.per_epoch)
             batches.plan(last - first)
-            if recompute is None:  # the system would kill the run, with no message
-                width = batches.widest_row or self.max_length
-                needed = self.backbone.activation_bytes(batches.tokens_per_batch, width)
-                recompute = self.backbone.trainable and not hardware.has_memory_for(needed)
             frozen = "" if self.backbone.trainable else ", backbone frozen"
             setup = f"{hardware.describe()}, {self.dtype_policy.name}{frozen}"
-            setup += ", gradient checkpointing" * recompute
+            setup += f", {length.accumulate} batches an update" * (length.accumulate > 1)
             if verbose:
                 print(f"Training on {batches.description}: {setup}", file=sys.stderr)
 
@@ -265,6 +270,17 @@ class Trainable(Compilable):
                 "Set it on that optimizer, or call compile() without one."
             )
         return None
+
+    def _parts_of_a_batch(self, batches: Batches, stored: RunState | None) -> int:
+        """Gradient accumulation gives the same update where a whole batch would fill the memory."""
+        size, parts = batches.batching.size, 1
+        if stored:
+            own = stored.fixed["accumulate"]
+            return own if own * stored.fixed["batch_size"] == size else 1
+        needed = self.backbone.activation_bytes(batches.tokens_per_batch, batches.longest)
+        while not hardware.has_memory_for(needed / parts) and size % (2 * parts) == 0:
+            parts *= 2
+        return parts
 
     def _compile_for_fit(
         self, recipe: Recipe | None, first: int, last: int, recompute: bool

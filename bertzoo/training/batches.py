@@ -37,7 +37,8 @@ class Batches:
     batching: Batching
     per_epoch: int
     tokens_per_batch: float  # on average
-    widest_row: int | None = None  # after `plan`, if it may be under `max_length`
+    is_divisible = False  # whether the parts of a batch add up to the same gradient
+    longest = 0  # tokens in a sequence, if it is divisible
     description: str
     digest: str  # changes when the data does
 

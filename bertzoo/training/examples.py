@@ -66,7 +66,9 @@ class ExampleBatches(Batches):
         self.slots = math.ceil(max(map(len, self.members(0))) / batching.replicas)
         self.description = f"{len(examples):,} examples"
         self.tokens_per_batch = int(examples.lengths.sum()) / self.per_epoch
-        self.digest = examples.digest
+        self.digest, self.longest = examples.digest, int(examples.lengths.max())
+        # In-batch negatives depend on the batch, and each replica needs its share of one.
+        self.is_divisible = "text_ids" not in examples.extra_inputs and batching.replicas == 1
 
     def plan(self, count: int) -> None:
         epochs = count / self.per_epoch
@@ -80,7 +82,6 @@ class ExampleBatches(Batches):
         ]
         costs = hardware.tokens_per_compilation(), self.column_cost
         self.shapes = plan_training(shares, epochs / looked_at, *costs)
-        self.widest_row = max(shape.width for shape in self.shapes)
 
     def share(self, step: int, replica: int) -> Batch:
         (epoch, index), examples = divmod(step, self.per_epoch), self.examples
