@@ -1,7 +1,6 @@
 """The commands that make sentence vectors and search with them."""
 
 import warnings
-from collections.abc import Iterator
 from itertools import tee
 from pathlib import Path
 from typing import Annotated, Any
@@ -91,14 +90,14 @@ def search(
     embedder = _load(model, dtype, pooling, max_length)
     if vectors:
         check_made_from(vectors, reader)
-    texts = read_vectors(vectors) if vectors else (x for _, x in _with_text(reader))
+    texts = read_vectors(vectors) if vectors else (x for _, x in reader.with_text())
     results = embedder.search(queries, texts, top_k)
 
     wanted = {hit.index for hits in results for hit in hits}
     with warnings.catch_warnings(action="ignore"):  # the first pass has given them
         if vectors:  # the longest text shows another max_length, whatever the hits are
-            wanted |= {0, max(enumerate(_with_text(reader)), key=lambda it: len(it[1].x))[0]}
-        found = {at: each for at, each in enumerate(_with_text(reader)) if at in wanted}
+            wanted |= {0, max(enumerate(reader.with_text()), key=lambda it: len(it[1].x))[0]}
+        found = {at: each for at, each in enumerate(reader.with_text()) if at in wanted}
         if vectors:
             _check_vectors(vectors, embedder, found)
     files = reader.table.files
@@ -125,10 +124,6 @@ def _texts_of(path: Path, context: Context) -> FileReader:
     if reader.pair:
         raise ValueError(f"{path.name} has pairs: {reader.describe()}. Choose one with --text.")
     return reader
-
-
-def _with_text(reader: FileReader) -> Iterator[Example]:
-    return (example for example in reader if example.x is not None)
 
 
 def _check_vectors(path: Path, embedder: Any, examples: dict[int, Example]) -> None:

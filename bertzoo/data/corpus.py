@@ -117,9 +117,8 @@ class Corpus:
 
     def _records(self, path: Path) -> Iterator[list[str]]:
         layout = Layout(text=self.text, encoding=self.encoding, skip_missing=True)
-        for _, x in FileReader(path, layout):
-            if x is not None:
-                yield [x if isinstance(x, str) else "\n".join(x)]
+        for _, x in FileReader(path, layout).with_text():
+            yield [x if isinstance(x, str) else "\n".join(x)]
 
     def _numbered_parts(self, path: Path) -> Iterator[tuple[int, str]]:
         """The lines that have text, or parts of long ones, each with its document's number."""

@@ -88,6 +88,9 @@ class FileReader:
         if skipped and not self.labelled:
             warn(f"Skipped {skipped:,} rows of {self.table.path.name} that lack a text.")
 
+    def with_text(self) -> Iterator[Example]:
+        return (example for example in self if example.x is not None)
+
     def chunks(self, size: int) -> Iterator[list[Example]]:
         """The rows, `size` texts at a time. The last may be of rows without one."""
         chunk, texts, total = [], 0, 0

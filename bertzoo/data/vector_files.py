@@ -62,8 +62,7 @@ def read_vectors(path: Path) -> Iterator[np.ndarray]:
 def check_made_from(path: Path, corpus: FileReader) -> None:
     """Raise unless there is a vector for each text and, where the file says, for that very text."""
     stored, count, changed = sum(map(len, read_vectors(path))), 0, None
-    texts = (each for each in corpus if each.x is not None)
-    for example, checksum in zip_longest(texts, _checksums(path)):
+    for example, checksum in zip_longest(corpus.with_text(), _checksums(path)):
         count += example is not None
         if example and not changed and checksum not in (None, _checksum(example.x)):
             changed = corpus.table.where(example.row.number)
