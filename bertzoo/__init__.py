@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks
     from bertzoo import plot as plot
     from bertzoo.checkpoints.keras_nlp import to_keras_nlp
-    from bertzoo.checkpoints.onnx import export_onnx
+    from bertzoo.onnx_export import export_onnx
     from bertzoo.tasks import Siamese
     from bertzoo.training.replicas import distribute
 
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "Siamese": "bertzoo.tasks",
     "distribute": "bertzoo.training.replicas",
-    "export_onnx": "bertzoo.checkpoints.onnx",
+    "export_onnx": "bertzoo.onnx_export",
     "to_keras_nlp": "bertzoo.checkpoints.keras_nlp",
 }
 

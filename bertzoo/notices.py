@@ -4,7 +4,7 @@ import difflib
 import inspect
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,14 +12,18 @@ from typing import Any
 _SHOW_BARS = ContextVar("show_bars", default=True)
 
 
-def warn(message: str) -> None:
+class UntrainedWarning(UserWarning):
+    """A model was loaded with a new head, which `fit` must train."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line, every time. Python would hide a repeat, as in a loop."""
     frame = inspect.currentframe()
     assert frame is not None
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("bertzoo.", "keras.")):
         frame = frame.f_back
     place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
-    warnings.warn_explicit(message, UserWarning, *place, registry=None)
+    warnings.warn_explicit(message, category, *place, registry=None)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -29,6 +33,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), by_lower_case):
         return f"Did you mean {' or '.join(by_lower_case[match] for match in near)}?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def check_choice(kind: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"There is no {kind} {value!r}. {did_you_mean(str(value), choices)}")
 
 
 @contextmanager

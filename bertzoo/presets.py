@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bertzoo.baselines.characters import restore_class
 from bertzoo.catalog import info, names
 from bertzoo.checkpoints.files import Files, is_keras_file
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, read_vocabulary
@@ -37,7 +38,7 @@ def load(
     """
     from bertzoo.backends.hardware import choose_policy
     from bertzoo.checkpoints.checkpoint import Checkpoint, read_keras_file
-    from bertzoo.checkpoints.kinds import checkpoint_of, model_from, read_checkpoint
+    from bertzoo.loading import checkpoint_of, model_from, read_checkpoint
 
     policy = choose_policy(dtype)
     if is_keras_file(source):
@@ -62,7 +63,7 @@ def load(
     # Only labels whose order the user chose can be what a data set's numbers stand for.
     numbers_the_tags = options.get("labels") is not None and "numbered_tags" not in options
     model = model_from(checkpoint, task, policy, weights, options, own_tokenizer, max_length)
-    if numbers_the_tags and model.task == "tagging":
+    if numbers_the_tags and "numbered_tags" in model.options:
         model.numbered_tags = True
     if dtype == "int8":
         model.backbone.use_int8()
@@ -81,8 +82,8 @@ def tokenizer(source: Any) -> Tokenizer:
         return read_vocabulary(Path(source).expanduser())
     files = None if is_keras_file(source) else Files(source)
     if files and files.has_tokenizer_files():  # which are read without a framework
-        return read_tokenizer(files)
-    from bertzoo.checkpoints.kinds import read_checkpoint
+        return restore_class(read_tokenizer(files))
+    from bertzoo.loading import read_checkpoint
 
     return read_checkpoint(source).tokenizer()
 
@@ -93,14 +94,14 @@ def save(model: "Task", folder: AnyPath) -> None:
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An
     embedder's folder opens in sentence-transformers too, and a `Siamese` saves its embedder's.
     """
-    from bertzoo.backends import backend
-    from bertzoo.checkpoints.kinds import write_checkpoint
+    from bertzoo.backends.distribution import distribution
+    from bertzoo.loading import write_checkpoint
     from bertzoo.tasks.task import check_is_task
 
     check_is_task(model)
     if is_keras_file(folder):
         model.save(folder)
-    elif not backend().replicas().process:  # of several processes, the first writes
+    elif not distribution.replicas().process:  # of several processes, the first writes
         write_checkpoint(model, Path(folder).expanduser())
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,48 +19,13 @@ from typing import Any
 BACKENDS = ("jax", "torch", "tensorflow")
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
-SAVED_CLASSES = {
-    "bertzoo.layers": (
-        "AttentionDecoder",
-        "AttentionPooling",
-        "BahdanauAttention",
-        "CharacterCnn",
-        "Classifier",
-        "Embeddings",
-        "EncoderBlock",
-        "FeedForward",
-        "Highway",
-        "LayerMix",
-        "Lstm",
-        "LuongAttention",
-        "MaskedTokenHead",
-        "NextSentenceHead",
-        "Norm",
-        "Pooler",
-        "ProjectedLstm",
-        "Projection",
-        "ReplacedTokenHead",
-        "SelfAttention",
-        "TokenTable",
-        "VectorHead",
-    ),
-    "bertzoo.backbones": ("BiLstm", "Elmo", "Transformer"),
-    "bertzoo.tasks": (
-        "Backbone",
-        "Classification",
-        "Embedding",
-        "Generation",
-        "MultipleChoice",
-        "Pretraining",
-        "QuestionAnswering",
-        "Regression",
-        "ReplacedTokens",
-        "Siamese",
-        "Tagging",
-        "Translation",
-        "TwoWayLanguageModel",
-    ),
-}
+BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention CharacterCnn Highway Lstm
+    LuongAttention ProjectedLstm TokenTable"""
+SAVED_CLASSES = f"""{BASELINE_LAYERS} BiLstm Elmo Translation TwoWayLanguageModel
+    Classifier Embeddings EncoderBlock FeedForward LayerMix MaskedTokenHead NextSentenceHead Norm
+    Pooler Projection ReplacedTokenHead SelfAttention VectorHead Transformer
+    Backbone Classification Embedding Generation MultipleChoice Pretraining QuestionAnswering
+    Regression ReplacedTokens Siamese Tagging""".split()
 
 
 def choose_backend() -> str:
@@ -108,27 +74,29 @@ class _KerasLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         os.environ["KERAS_BACKEND"] = choose_backend()
         if os.environ["KERAS_BACKEND"] == "torch" and _HUGE_PAGES.exists():
-            # torch takes each large tensor anew from the system, in small pages unless told.
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: see docs/speed.md
         super().exec_module(module)
         _announce_classes(module)
+        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _KerasFinder)]
+
+
+def saved_class(name: str) -> Any:
+    """One of `SAVED_CLASSES`."""
+    importlib.import_module("bertzoo.loading")  # which imports them all, and so registers them
+    return sys.modules["keras"].saving.get_custom_objects()[f"bertzoo>{name}"]
 
 
 def _announce_classes(keras: ModuleType) -> None:
-    known = keras.saving.get_custom_objects()
-    for module, names in SAVED_CLASSES.items():
-        for name in names:
-            known.setdefault(f"bertzoo>{name}", _StandIn(module, name))
+    # The real import cannot happen here: it may be that very module which is importing Keras.
+    for name in SAVED_CLASSES:
+        keras.saving.get_custom_objects().setdefault(f"bertzoo>{name}", _StandIn(name))
 
 
+@dataclass(frozen=True)
 class _StandIn:
-    """Holds a class's place in Keras's registry until importing its module replaces it.
+    """Holds a class's place in Keras's registry until importing its module replaces it."""
 
-    The real import cannot happen here: it may be that very module which is importing Keras.
-    """
-
-    def __init__(self, module: str, name: str) -> None:
-        self.module, self.name = module, name
+    name: str
 
     def from_config(self, config: dict[str, Any]) -> Any:
-        return getattr(importlib.import_module(self.module), self.name).from_config(config)
+        return saved_class(self.name).from_config(config)

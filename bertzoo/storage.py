@@ -1,4 +1,4 @@
-"""Writes that leave the earlier version whole if they fail or are killed."""
+"""Atomic writes: the previous version stays intact if a write fails or is killed."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ AnyPath = str | os.PathLike[str]
 _DRAFT = ".bertzoo-draft-"
 _COMMITTED = ".bertzoo-committed"
 _LOCK = ".bertzoo-lock"
-_REMOVED = ".bertzoo-removed"  # after the name of a file that a commit deletes
+_REMOVED = ".bertzoo-removed"  # suffix that marks a file for deletion by a commit
 
 
 def check_format_version(version: int) -> None:
@@ -31,7 +31,7 @@ def check_format_version(version: int) -> None:
 
 @contextmanager
 def replacing_file(path: AnyPath) -> Iterator[Path]:
-    """Yield a path to write. It takes the place of `path` once the block has succeeded."""
+    """Yield a path to write. It atomically replaces `path` once the block has succeeded."""
     target = Path(path).expanduser().resolve()
     with _draft_folder(target.parent) as draft:
         yield draft / Path(path).name
@@ -42,11 +42,11 @@ def replacing_file(path: AnyPath) -> Iterator[Path]:
 
 @contextmanager
 def replacing_files(folder: Path, remove: Iterable[str] = ()) -> Iterator[Path]:
-    """Yield an empty folder whose files then all replace their namesakes in `folder`, or none do.
+    """Yield an empty folder whose files then atomically replace the same names in `folder`.
 
     Several files cannot be renamed at once, so one rename commits the whole draft and its files
-    move out afterwards. `current_file` sees through a move that was cut short. The files named in
-    `remove` go with the same commit.
+    move out afterwards. `current_file` handles a move that was interrupted. The files named in
+    `remove` are deleted by the same commit.
     """
     with _draft_folder(folder) as draft:
         yield draft
@@ -65,7 +65,7 @@ def replacing_files(folder: Path, remove: Iterable[str] = ()) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Clear what killed writes left. Only for a folder that nobody else is writing to."""
+    """Delete the drafts of interrupted writes. No other process may be writing to the folder."""
     for draft in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -129,7 +129,7 @@ def _keep_permissions(draft: Path, target: Path) -> None:
     if target.is_file():
         if not os.access(target, os.W_OK):
             raise PermissionError(f"{target} is read-only.")
-        with suppress(OSError, AttributeError):  # only a member may, and Windows has no groups
+        with suppress(OSError, AttributeError):  # needs group membership; Windows has no groups
             os.chown(draft, -1, target.stat().st_gid)
         shutil.copymode(target, draft)
 

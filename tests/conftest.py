@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="also every family with every task, and every preset (6 GB)",
     )
+    parser.addoption("--shard", default="1/1", help="such as 2/3: the second of every three files")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -27,6 +29,17 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("keras_nlp")]
     if not config.getoption("--large"):
         items[:] = [item for item in items if not item.get_closest_marker("large")]
+    number, count = map(int, config.getoption("--shard").split("/"))
+    files = sorted(config.rootpath.glob("tests/test_*.py"))[number - 1 :: count]
+    items[:] = [item for item in items if item.path in files]
+
+
+@pytest.fixture(autouse=True)
+def real_weights_are_freed(request):
+    """Models hold reference cycles, and Python does not see how large they are."""
+    yield
+    if request.node.get_closest_marker("hub"):
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

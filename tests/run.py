@@ -7,12 +7,20 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BACKENDS = ("jax", "tensorflow", "torch")
+# Into how many processes each backend's tests are split. XLA never frees what it has compiled.
+SHARDS = {"tensorflow": 4, "jax": 3, "torch": 3}
+# Tiny models spend their time compiling. The tests on real checkpoints run without these flags.
+QUICK_XLA = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+)
 NO_TESTS_MATCHED = 5  # pytest's exit status
 
 
@@ -20,6 +28,7 @@ def run(*command, cwd=ROOT, **variables):
     """Run a command, print its output in one piece, and return it with its exit status."""
     command = [str(part) for part in command]
     variables["PYTHONDONTWRITEBYTECODE"] = ""  # tests start many processes, which each import much
+    started = time.monotonic()
     result = subprocess.run(
         command,
         cwd=cwd,
@@ -29,7 +38,8 @@ def run(*command, cwd=ROOT, **variables):
         encoding="utf-8",
     )
     shown = [f"{name}={value}" for name, value in variables.items() if value]
-    print("$", *shown, Path(command[0]).name, *command[1:], f"\n{result.stdout}", flush=True)
+    output = f"({time.monotonic() - started:.0f} s)\n{result.stdout}"
+    print("$", *shown, Path(command[0]).name, *command[1:], output, flush=True)
     return result
 
 
@@ -64,20 +74,22 @@ def wheel_works(tools):
         )
         environment(folder / "clean", f"{wheel}[keras-nlp]", "pytest", "torch==2.13.0")
         command = (programs / "pytest", "-q", "-m", "keras_nlp", "tests/test_keras_nlp.py")
-        backends = BACKENDS if "--large" in sys.argv else BACKENDS[:1]
+        backends = SHARDS if "--large" in sys.argv else ["jax"]
         failures = [run(*command, KERAS_BACKEND=name).returncode for name in backends]
         return result.stdout.split()[:4] == ["sport", "0.767", "game", "0.164"] and not any(
             failures
         )
 
 
-def tests_pass(tools, backend):
-    # The tests marked `once` run on PyTorch, which has nothing to compile. One thread each, because
-    # two backends run at a time.
-    chosen = [] if backend == "torch" else ["-m", "not once"]
+def run_tests(tools, backend, shard):
+    """pytest's exit status for one shard of the test files, or else for the real checkpoints."""
+    # The tests marked `once` run on PyTorch, which has nothing to compile.
+    marks = "not " * bool(shard) + "(hub or usual_xla)" + " and not once" * (backend != "torch")
+    chosen = ["-m", marks, *([f"--shard={shard}"] if shard else [])]
     command = (tools / "python", "-m", "pytest", "-q", *chosen, *sys.argv[1:])
-    status = run(*command, KERAS_BACKEND=backend, OMP_NUM_THREADS="1").returncode
-    return status == 0 or (status == NO_TESTS_MATCHED and backend != "torch")
+    # One thread each, because two processes run at a time.
+    variables = {"KERAS_BACKEND": backend, "OMP_NUM_THREADS": "1"}
+    return run(*command, **variables, XLA_FLAGS=QUICK_XLA if shard else "").returncode
 
 
 def main():
@@ -85,9 +97,15 @@ def main():
     static = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
     results = {" ".join(each): run(tools / each[0], *each[1:]).returncode == 0 for each in static}
     with ThreadPoolExecutor(2) as pool:
-        jobs = {name: pool.submit(tests_pass, tools, name) for name in BACKENDS}
-        jobs["wheel"] = pool.submit(wheel_works, tools)
-    results |= {name: job.result() for name, job in jobs.items()}
+        wheel = pool.submit(wheel_works, tools)
+        jobs = {
+            f"{backend} {shard or 'hub'}": pool.submit(run_tests, tools, backend, shard)
+            for backend, count in SHARDS.items()
+            for shard in (None, *(f"{index + 1}/{count}" for index in range(count)))
+        }
+    results |= {name: job.result() in (0, NO_TESTS_MATCHED) for name, job in jobs.items()}
+    results["finding tests"] = any(job.result() != NO_TESTS_MATCHED for job in jobs.values())
+    results["wheel"] = wheel.result()
     if failed := [name for name, passed in results.items() if not passed]:
         sys.exit(f"Failed: {', '.join(failed)}")
     print("All checks passed.")

@@ -56,7 +56,7 @@ def test_verbs_name_mistakes(pretrained):
         pretrained.fill_mask(["[MASK]", "cat"])
     with (
         pytest.raises(ValueError, match="beyond max_length"),
-        pytest.warns(UserWarning, match="Cut"),
+        pytest.warns(UserWarning, match="Truncated"),
     ):
         pretrained.fill_mask("[MASK] " + "cat " * 200 + "[MASK]")
     with pytest.raises(ValueError, match="differ in length"):
@@ -129,3 +129,42 @@ def test_a_model_assembled_from_the_layers_is_saved(tmp_path):
     ):
         assert array(ours).any()
         np.testing.assert_array_equal(array(ours), array(back))
+
+
+@pytest.mark.parametrize(("causal", "window"), [(False, 2), (True, None), (True, 1)])
+def test_an_attention_pattern_keeps_to_its_text_its_direction_and_its_window(causal, window):
+    texts, positions = [1, 1, 1, 1, 1, 2, 2, 0], [0, 1, 2, 3, 4, 0, 1, 0]
+    ids, places = map(keras.ops.convert_to_tensor, ([texts], [positions]))
+    reach = {"positions": places, "causal": causal, "window": window}
+    packed = array(bertzoo.layers.AttentionPattern(sequence_ids=ids, **reach).mask)[0, 0]
+    for (query, key), is_seen in np.ndenumerate(packed):
+        distance = positions[query] - positions[key]
+        is_near = abs(distance) <= (window or 9) and not (causal and distance < 0)
+        assert is_seen == (texts[query] == texts[key] and is_near)
+    reach["positions"] = keras.ops.arange(8)[None]
+    real = keras.ops.equal(ids, 1)
+    padded = array(bertzoo.layers.AttentionPattern(padding_mask=real, **reach).mask)[0, 0]
+    np.testing.assert_array_equal(padded[:5], packed[:5])
+    assert padded.any(axis=1).all()
+
+
+@pytest.mark.once
+def test_a_block_takes_a_boolean_mask():
+    block, x = (
+        bertzoo.layers.EncoderBlock(8, 2, 16),
+        np.random.default_rng(0).random((1, 5, 8), "f"),
+    )
+    masked = block(x, attention_mask=np.arange(5).reshape(1, 1, 1, 5) < 3)
+    assert_close(masked[:, :3], block(x[:, :3]))
+    assert not np.allclose(array(masked), array(block(x)), atol=1e-6)
+
+
+def test_the_parts_of_a_loaded_block_are_ordinary_keras_layers(pretrained):
+    block, x = pretrained.backbone.blocks[0], np.random.default_rng(0).random((1, 3, 32), "f")
+    symbolic = keras.Input((None, 32))
+    model = keras.Model(symbolic, block.attention_norm(symbolic + block.attention(symbolic)))
+    assert len(model.weights) == 6
+    half = array(model(x))
+    assert_close(
+        block.feed_forward_norm(half + array(block.feed_forward(half, training=False))), block(x)
+    )

@@ -1,8 +1,10 @@
-"""Each framework's own kernels against the plain ones."""
+"""Each framework's kernels against NumPy, and its optimizers against Keras's own."""
 
 import contextlib
 import gc
 import json
+import math
+import platform
 import weakref
 from types import SimpleNamespace
 
@@ -12,7 +14,11 @@ import pytest
 from keras import ops
 
 from bertzoo import presets
-from bertzoo.backends import backend, hardware, plain
+from bertzoo.backends import hardware
+from bertzoo.backends.compiling import compiler
+from bertzoo.backends.distribution import Accelerator, Replicas, distribution
+from bertzoo.backends.kernels import Kernels, kernels
+from bertzoo.layers.attention import AttentionPattern, scaled_dot_product_attention
 from bertzoo.training.accumulation import Accumulating
 
 import tiny
@@ -28,28 +34,71 @@ def normal(*shape):
     return ops.convert_to_tensor(rng.normal(size=shape).astype("float32"))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-3), ("bfloat16", 6e-2)])
-def test_kernels_match_the_plain_ones(dtype, tolerance):
-    x, query, key, value = (ops.cast(normal(2, 20, 3, 8), dtype) for _ in range(4))
-    mask = ops.convert_to_tensor(np.tril(np.ones((2, 1, 20, 20), bool)))
-    calls = {
-        "project": (x, normal(8, 4), normal(4)),
-        "normalize": (x, normal(8), normal(8), 1e-12),
-        "gelu": (x,),
-        "project_activated": (x, normal(8, 4), normal(4), "gelu"),
-        "score_rows": (x, normal(4, 8), normal(4)),
-        "cross_entropy": (normal(2, 3, 9), ops.convert_to_tensor([[0, 8, 3]] * 2, "int32")),
-        "join_heads": (x,),
-        "take_rows": (normal(6, 4), ops.convert_to_tensor([[5, 0, 0]], "int32")),
-        "attend": (query, key, value, mask, 0.0, None),
-    }
-    for name, arguments in calls.items():
-        expected = getattr(plain.Backend(), name)(*arguments)
-        for mode in (contextlib.nullcontext(), without_gradients()):
-            with mode:
-                ours = getattr(backend(), name)(*arguments)
-            assert ours.dtype == expected.dtype
-            assert_close(ours, expected, tolerance)
+def softmax(scores):
+    odds = np.exp(scores - scores.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 6e-2)])
+def test_kernels_match_numpy(dtype, tolerance):
+    tensors = [ops.cast(normal(2, 3, 20, 8), dtype) for _ in range(3)]
+    weights = normal(8, 4), normal(4), normal(8), normal(8)
+    (x, key, value), (kernel, bias, gamma, beta) = map(array, tensors), map(array, weights)
+    ids, mask = np.array([[7, 0, 0], [1, 2, 3]], "int32"), np.tril(np.ones((20, 20), bool))
+    indices, pattern = ops.convert_to_tensor(ids), AttentionPattern.of(ops.convert_to_tensor(mask))
+    linear, scores = x @ kernel + bias, x @ key.swapaxes(2, 3) / math.sqrt(8)
+    standard = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+    for mode in (contextlib.nullcontext(), without_gradients()):
+        with mode:
+            first = tensors[0]
+            results = [
+                (kernels.linear(first, *weights[:2]), linear),
+                (kernels.linear(first, *weights[:2], "relu"), linear.clip(0)),
+                (
+                    kernels.linear(first, *weights[:2], "gelu"),
+                    linear * (1 + np.vectorize(math.erf)(linear / math.sqrt(2))) / 2,
+                ),
+                (kernels.layer_norm(first, *weights[2:], 1e-12, dtype), standard * gamma + beta),
+                (kernels.join_heads(first), x.swapaxes(1, 2).reshape(2, 20, 24)),
+                (kernels.gather_positions(first[:, 0], indices), x[[[0], [1]], 0, ids]),
+                (
+                    scaled_dot_product_attention(*tensors, pattern),
+                    softmax(np.where(mask, scores, -np.inf)) @ value,
+                ),
+            ]
+            in_float32 = [
+                (kernels.tied_logits(first, ops.transpose(weights[0]), weights[1]), linear),
+                (kernels.gather(weights[0], indices), kernel[ids]),
+                (
+                    kernels.cross_entropy(ops.cast(first[:, :, 0], "float32"), indices),
+                    -np.log(np.take_along_axis(softmax(x[:, :, 0]), ids[..., None], 2))[..., 0],
+                ),
+            ]
+        for wanted, pairs in ((dtype, results), ("float32", in_float32)):
+            for ours, expected in pairs:
+                assert keras.backend.standardize_dtype(ours.dtype) == wanted
+                assert_close(ours, expected, tolerance)
+
+
+def test_scan_gives_every_state():
+    steps = rng.random((5, 3), "f")
+    start, inputs = (ops.ones((3,)),), (ops.convert_to_tensor(steps),)
+    (states,) = kernels.scan(lambda state, now: (state[0] * now[0],), start, inputs)
+    assert_close(states, steps.cumprod(axis=0), 1e-6)
+
+
+@on_torch
+def test_without_a_private_onednn_operation_the_plain_kernel_serves(monkeypatch):
+    import torch
+
+    if not kernels.onednn_dtypes:
+        assert platform.machine() != "x86_64", "torch has renamed an operation that onednn.py uses"
+        pytest.skip("oneDNN is for x86")
+    assert kernels.linear_int8
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
+    without, (x, kernel, bias) = type(kernels)(), (normal(2, 8), normal(8, 4), normal(4))
+    assert without.linear_int8 is None
+    assert_close(without.linear(x, kernel, bias), array(x) @ array(kernel) + array(bias))
 
 
 def without_gradients():
@@ -68,15 +117,15 @@ def test_the_gradients_of_torchs_kernels(dtype, tolerance):
     table = torch.rand(2**20 + 1, 8).requires_grad_()  # large enough for the other lookup
     weights = [table, normal(8, 4).cpu().requires_grad_(), normal(4).cpu().requires_grad_()]
     indices, results = torch.tensor([[5, 0, 5], [9, 1, 2]], dtype=torch.int32), []
-    for each in (backend(), plain.Backend()):
+    for each in (kernels, Kernels()):
         with keras.device("cpu"):
-            x = each.take_rows(table, indices).to(getattr(torch, dtype))
-            results.append(torch.autograd.grad(each.project(x, *weights[1:]).sin().sum(), weights))
+            x = each.gather(table, indices).to(getattr(torch, dtype))
+            results.append(torch.autograd.grad(each.linear(x, *weights[1:]).sin().sum(), weights))
     for ours, expected in zip(*results, strict=True):
         assert_close(ours[:10], expected[:10], tolerance)
 
 
-def test_a_rounded_copy_never_outlives_its_weight(classifier):
+def test_a_cast_copy_never_outlives_its_weight(classifier):
     model, texts = classifier(dtype="mixed_bfloat16"), ["the cat sat", "a bad dog"]
 
     def assert_current():
@@ -96,14 +145,18 @@ def test_a_rounded_copy_never_outlives_its_weight(classifier):
     assert_current()
 
 
+def test_int8_is_refused_without_a_kernel(classifier, monkeypatch):
+    monkeypatch.setattr(kernels, "linear_int8", None)
+    with pytest.raises(ValueError, match="int8 needs KERAS_BACKEND=torch"):
+        classifier(dtype="int8")
+
+
+@pytest.mark.skipif(
+    not (kernels.linear_int8 and hardware._cpu_has("avx512_vnni", "avx_vnni"))
+    or bool(distribution.accelerators()),
+    reason="int8 needs torch on a CPU with VNNI",
+)
 def test_int8(classifier, tmp_path):
-    if (
-        not (backend().has_int8 and hardware._cpu_has("avx512_vnni", "avx_vnni"))
-        or backend().accelerators()
-    ):
-        with pytest.raises(ValueError, match="int8 needs KERAS_BACKEND=torch"):
-            classifier(dtype="int8")
-        return
     model, exact, texts = classifier(dtype="int8"), classifier(), tiny.texts(30)
     assert_close(rounded := model.predict(texts), exact.predict(texts), 0.03)
     assert not np.array_equal(rounded, classifier(dtype="auto").predict(texts))
@@ -116,7 +169,7 @@ def test_int8(classifier, tmp_path):
 
 def test_dropout_is_unbiased_and_independent():
     seeds, ones = keras.random.SeedGenerator(1), ops.ones((400, 512))
-    first, second = (array(backend().dropout(ones, 0.2, seeds)) for _ in range(2))
+    first, second = (array(kernels.dropout(ones, 0.2, seeds)) for _ in range(2))
     assert set(np.unique(first)) == {0, 1.25}
     assert first.mean() == pytest.approx(1, abs=0.005)
     for other in (second, np.roll(first, 1, axis=0), np.roll(first, 1, axis=1)):
@@ -167,7 +220,7 @@ CLIPPED = ADAMW | {"global_clipnorm": 1.0}
     ids=str,
 )
 def test_fused_adamw_from_its_config_matches_keras(settings):
-    ours = made_again(backend().optimizer(keras.optimizers.AdamW, **ADAMW, **settings))
+    ours = made_again(kernels.optimizer(keras.optimizers.AdamW, **ADAMW, **settings))
     assert type(ours).__name__ == "FusedAdamW"
     assert_same_updates(ours, keras.optimizers.AdamW(**ADAMW, **settings))
 
@@ -177,7 +230,7 @@ def test_fused_adamw_keeps_constraints_and_takes_loss_scaling():
     def pair():
         return (each.optimizer(keras.optimizers.AdamW, **CLIPPED) for each in kinds)
 
-    kinds = backend(), plain.Backend()
+    kinds = kernels, Kernels()
     assert_same_updates(*pair(), constraint=keras.constraints.MaxNorm(0.5))
     scaled = [keras.optimizers.LossScaleOptimizer(each, initial_scale=4.0) for each in pair()]
     assert_same_updates(made_again(scaled[0]), scaled[1])
@@ -187,7 +240,7 @@ def test_fused_adamw_keeps_constraints_and_takes_loss_scaling():
 def test_gradients_are_clipped_on_an_apple_gpu(monkeypatch):
     import torch
 
-    from bertzoo.backends import torch as ours
+    from bertzoo.backends.kernels import fused_adamw as ours
 
     fused = ours.adamw
     monkeypatch.setattr(ours, "adamw", lambda *args, grad_scale, **rest: fused(*args, **rest))
@@ -207,21 +260,28 @@ def test_an_optimizer_saved_by_any_backend_loads(kind):
     assert_same_updates(keras.optimizers.deserialize(saved), theirs)
 
 
-def test_accumulating_from_its_config():
-    def make():
-        return Accumulating(backend().optimizer(keras.optimizers.AdamW, **CLIPPED), 2)
-
-    if keras.config.backend() == "jax":  # which only calls `stateless_apply`
-        assert made_again(optimizer := make()).get_config() == optimizer.get_config()
-    else:
-        assert_same_updates(made_again(make()), make())
+def test_accumulating_from_its_config_applies_the_mean_gradient():
+    ours = made_again(Accumulating(kernels.optimizer(keras.optimizers.AdamW, **CLIPPED), 2))
+    theirs, gradients = keras.optimizers.AdamW(**CLIPPED), [normal(3), normal(3)]
+    weight, expected = (keras.Variable(np.ones(3, "float32")) for _ in range(2))
+    ours.build([weight])
+    for gradient in gradients:
+        if keras.config.backend() == "jax":
+            state = [each.value for each in ours.variables]
+            moved, state = ours.stateless_apply(state, [gradient], [weight.value])
+            for variable, value in zip([weight, *ours.variables], [*moved, *state], strict=True):
+                variable.assign(value)
+        else:
+            ours.apply([gradient], [weight])
+    theirs.apply([sum(gradients) / 2], [expected])
+    assert_close(weight, expected, 1e-6)
 
 
 @on_tensorflow
 @pytest.mark.parametrize("kind", [keras.optimizers.AdamW, keras.optimizers.Lamb])
 def test_a_saved_clipping_limit_is_that_of_all_replicas(kind, monkeypatch):
-    monkeypatch.setattr(type(backend()), "replicas", lambda _: plain.Replicas(4))
-    optimizer = backend().optimizer(kind, **CLIPPED)
+    monkeypatch.setattr(distribution, "replicas", lambda: Replicas(4))
+    optimizer = kernels.optimizer(kind, **CLIPPED)
     assert optimizer.global_clipnorm == made_again(optimizer).global_clipnorm == 0.25
     monkeypatch.undo()
     assert_same_updates(made_again(optimizer), kind(**CLIPPED))
@@ -229,7 +289,7 @@ def test_a_saved_clipping_limit_is_that_of_all_replicas(kind, monkeypatch):
 
 @on_tensorflow
 def test_a_second_model_adds_no_xla_program_and_the_first_is_freed(classifier, monkeypatch):
-    from bertzoo.backends import xla_programs
+    from bertzoo.backends.compiling import xla_programs
 
     def load_and_fit(labels):
         model = classifier()
@@ -251,7 +311,7 @@ def test_a_second_model_adds_no_xla_program_and_the_first_is_freed(classifier, m
 def test_only_equal_graphs_share_an_xla_program(monkeypatch):
     import tensorflow as tf
 
-    from bertzoo.backends import xla_programs
+    from bertzoo.backends.compiling import xla_programs
 
     def run(weight, number, name="scope", swap=False):
         def function(x):
@@ -267,12 +327,11 @@ def test_only_equal_graphs_share_an_xla_program(monkeypatch):
     assert run(2.0, 2.0, name="another") == (6, 1)
     assert run(1.0, 3.0) == (12, 2)
     assert run(1.0, 2.0, swap=True) == (-8, 3)
-    assert run(1.0, *backend().as_inputs(4)) == (16, 4)
-    assert run(1.0, *backend().as_inputs(5)) == (20, 4)
+    assert run(1.0, *compiler.as_inputs(4)) == (16, 4)
+    assert run(1.0, *compiler.as_inputs(5)) == (20, 4)
 
 
 def test_float32_is_not_tf32():
-    backend()
     if keras.config.backend() == "tensorflow":
         import tensorflow as tf
 
@@ -290,7 +349,7 @@ def test_float32_is_not_tf32():
 
 def test_dtype_choice(monkeypatch):
     assert hardware.choose_policy(None) == "float32"
-    monkeypatch.setattr(backend(), "accelerators", lambda: [plain.Accelerator("old", False)])
+    monkeypatch.setattr(distribution, "accelerators", lambda: [Accelerator("old", False)])
     assert hardware.choose_policy("auto") == "mixed_float16"
     with pytest.raises(ValueError, match="mixed_bfloat16"):
         hardware.choose_policy("bfloat16")
@@ -306,7 +365,7 @@ def nvidia_card(monkeypatch, tmp_path):
 
 
 def test_warns_of_a_gpu_that_the_backend_cannot_see(nvidia_card):
-    if backend().accelerators() or backend().cpu_was_chosen():
+    if distribution.accelerators() or distribution.cpu_was_chosen():
         pytest.skip("this one can be seen")
     with pytest.warns(UserWarning, match="NVIDIA GPU"):
         assert hardware.describe().endswith("on CPU")
@@ -335,12 +394,12 @@ def test_follows_torchs_device(nvidia_card, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", properties)
     assert_on_the_cpu()
     with keras.device("cpu"):
-        backend().distribute()  # says nothing of unused GPUs
+        distribution.distribute()  # says nothing of unused GPUs
     monkeypatch.setattr(
         torch, "empty", lambda *_, device, **__: SimpleNamespace(device=torch.device(device))
     )
     with keras.device("gpu:1"):
-        assert backend().accelerators() == [("card 1", True)]
+        assert distribution.accelerators() == [("card 1", True)]
 
 
 @on_jax
@@ -353,10 +412,10 @@ def test_follows_jaxs_device(nvidia_card, monkeypatch):
     monkeypatch.setattr(
         jax, "local_devices", lambda backend=None: local(backend=backend) if backend else [card]
     )
-    assert backend().accelerators() == [("card", False)]
+    assert distribution.accelerators() == [("card", False)]
     assert_on_the_cpu()
     with jax.default_device("cpu"):
-        assert not backend().accelerators()
+        assert not distribution.accelerators()
 
 
 @on_tensorflow
@@ -372,4 +431,4 @@ def test_follows_tensorflows_device(nvidia_card, monkeypatch):
     monkeypatch.setattr(tf.config.experimental, "get_device_details", details)
     assert_on_the_cpu()
     monkeypatch.setattr(tf, "add", lambda *_: SimpleNamespace(device="/job:a/device:GPU:1"))
-    assert backend().accelerators() == [("card 1", True)]
+    assert distribution.accelerators() == [("card 1", True)]

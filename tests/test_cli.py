@@ -227,7 +227,7 @@ def test_embed_and_search(run, checkpoint, tmp_path):
     assert "another --model" in run(*search, "--vectors", "a.npy", "--pooling", "max", fails=True)
     np.save("a.npy", expected[:2])
     assert "2 vectors for 3 texts" in run(*search, "--vectors", "a.npy", fails=True)
-    assert "not a whole file" in run(*search, "--vectors", "a.csv", fails=True)
+    assert "not a complete vector file" in run(*search, "--vectors", "a.csv", fails=True)
     assert "would replace" in run("embed", "a.parquet", "--output", "a.parquet", fails=True)
 
 

@@ -74,9 +74,9 @@ def test_folders_globs_and_kinds_of_document(tmp_path):
         ("a.png", b"\x89PNG\r\n", "a.png is not UTF-8 text"),
         ("a.bin", b"abc\0def", "a.bin is binary"),
         ("a.txt", BLOCKS.encode("cp949"), "a.txt is not UTF-8.*cp949"),
-        ("a.gz", gzip.compress(BLOCKS.encode())[:-9], "a.gz is not a whole gzip"),
+        ("a.gz", gzip.compress(BLOCKS.encode())[:-9], "a.gz is not a complete gzip"),
         ("a.jsonl", RECORDS.encode() + b"{", "line 4"),
-        ("a.json", RECORDS.encode() + rb'{"text": "\ud83d"}', "line 4 has half"),
+        ("a.json", RECORDS.encode() + rb'{"text": "\ud83d"}', "line 4 has an unpaired surrogate"),
         (".hidden", b"text", "no files"),
     ],
 )

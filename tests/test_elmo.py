@@ -148,7 +148,7 @@ def test_neither_direction_sees_the_word_that_it_predicts(published):
 @pytest.mark.once
 def test_an_epoch_predicts_each_word_once_from_each_side(pretrained):
     sentences = ["Ann left zebra.", "Ann sat on the mat in the park in Oslo.", "Ann ran."]
-    batches = pretrained._batches(pretrained.documents([" ".join(sentences)]), Batching(3))
+    batches = pretrained.data.batches(pretrained.data.documents([" ".join(sentences)]), Batching(3))
     inputs, targets, weights = batches.share(0, 0)
     rows = [each.token_ids for each in pretrained.tokenizer(sentences)]
     for way, step in (("forward", 1), ("backward", -1)):

@@ -44,7 +44,7 @@ def test_folders_go_both_ways_with_sentence_transformers(
     theirs.max_seq_length = 16
     theirs.save(str(tmp_path / "theirs"))
     ours = presets.load(tmp_path / "theirs")
-    with pytest.warns(UserWarning, match=r"Cut \d of 10 texts to max_length, 16"):
+    with pytest.warns(UserWarning, match=r"Truncated \d of 10 texts to max_length, 16"):
         vectors = ours.encode(X)
     assert vectors.dtype == np.float32
     assert_close(vectors[1:], theirs.encode(X[1:]), 1e-5)
@@ -110,9 +110,9 @@ def test_a_text_has_one_vector_alone_among_others_or_streamed(embedder, monkeypa
     assert_close(embedder.encode("cat", prompt_name="query"), embedder.encode("who cat"), 1e-5)
     assert embedder.encode([]).shape == (0, 32)
     monkeypatch.setattr("bertzoo.tasks.embedding._AT_ONCE", 4)
-    with pytest.warns(UserWarning, match="Cut 2 of 12") as caught:
+    with pytest.warns(UserWarning, match="Truncated 2 of 12") as caught:
         streamed = embedder.encode(iter(["cat " * 200, *X, "dog " * 200]), normalize=True)
-    assert len([each for each in caught if "Cut" in str(each.message)]) == 1
+    assert len([each for each in caught if "Truncated" in str(each.message)]) == 1
     assert_close(streamed[1:-1], together / np.linalg.norm(together, axis=1, keepdims=True), 1e-5)
     with pytest.raises(ValueError, match="position 10 is missing"):
         embedder.encode(iter([*X, None]))

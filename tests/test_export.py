@@ -10,7 +10,7 @@ import tokenizers
 
 import bertzoo
 from bertzoo import presets
-from bertzoo.checkpoints.onnx import is_export_of
+from bertzoo.onnx_export import is_export_of
 
 import tiny
 from tiny import assert_close
@@ -84,7 +84,7 @@ def test_the_export_works_without_bertzoo(classifier, tmp_path):
     fields = {"token_ids": "ids", "segment_ids": "type_ids", "padding_mask": "attention_mask"}
     batch = {ours: np.int32([getattr(row, it) for row in rows]) for ours, it in fields.items()}
     logits, model = run_onnx(tmp_path / "onnx", batch)["logits"], presets.load(tmp_path / "run")
-    with pytest.warns(UserWarning, match="Cut 1 of 2"):
+    with pytest.warns(UserWarning, match="Truncated 1 of 2"):
         assert_close(keras.ops.softmax(logits), model.predict(texts))
     assert json.loads((tmp_path / "onnx/config.json").read_text())["id2label"]["2"] == "z"
     (tmp_path / "onnx/model.onnx").rename(tmp_path / "run/model.onnx")

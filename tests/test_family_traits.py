@@ -38,7 +38,7 @@ def test_masks_and_words_in_other_spellings(checkpoint, family):
 
     # A corpus is tokenised by sentences, and must come out as the whole text does.
     whole = "Ann left. Ann sat on the mat."
-    assert model.documents([whole]).map().tokens.tolist() == tokenizer(whole).token_ids[1:-1]
+    assert model.data.documents([whole]).map().tokens.tolist() == tokenizer(whole).token_ids[1:-1]
 
 
 @pytest.mark.once
@@ -119,9 +119,9 @@ def test_albert_learns_the_order_of_whole_sentences(checkpoint):
     with pytest.warns(UserWarning, match="no trained next sentence head"):
         model = presets.load(checkpoint("AlbertForMaskedLM"), "pretraining", mask_rate=1e-9)
     text = " ".join(f"Ann {each}." for each in tiny.texts(200, 6))
-    documents, labels = model.documents([text]), []
+    documents, labels = model.data.documents([text]), []
     whole = model.tokenizer.decode(documents.map().tokens)
-    inputs, targets, weights = model._batches(documents, Batching(16)).share(0, 0)
+    inputs, targets, weights = model.data.batches(documents, Batching(16)).share(0, 0)
     for row, slot in zip(*np.nonzero(weights["nsp"]), strict=True):
         ids, first = inputs["token_ids"][row].copy(), inputs["first_positions"][row, slot]
         chosen = weights["mlm"][row] > 0
@@ -163,7 +163,7 @@ def test_electra_detects_what_its_generator_replaces(checkpoint, tmp_path):
         model.fill_mask("the [MASK]")
 
     text = ["the cat sat on the mat. a dog ran in the park. " * 30]
-    inputs, _, _ = model._batches(model.documents(text), Batching(8)).share(0, 0)
+    inputs, _, _ = model.data.batches(model.data.documents(text), Batching(8)).share(0, 0)
     replaced = array(model(inputs)["replaced"]) > 0
     assert 0.1 < replaced.mean() < 0.16
     assert (inputs["mask_slots"][replaced] >= 0).all()

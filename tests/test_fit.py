@@ -96,7 +96,7 @@ def test_binary_metrics_and_one_hot_losses(checkpoint):
 
 @pytest.mark.once
 def test_each_example_comes_once_an_epoch_with_one_weight(classifier):
-    examples = classifier()._examples(read_rows(tiny.texts(50), [0] * 50))
+    examples = classifier().examples(read_rows(tiny.texts(50), [0] * 50))
     examples.targets[:] = np.arange(50)
     batches = ExampleBatches(examples, Batching(8, seed=1))
     batches.plan(14)
@@ -268,3 +268,16 @@ def test_compile_mistakes(classifier):
     model.compile("adam")
     with pytest.raises(ValueError, match="learning_rate"):
         model.fit(X, Y, learning_rate=1e-3)
+
+
+def test_the_logged_loss_is_the_mean_over_steps_whatever_their_rows(classifier):
+    model = classifier()
+    model.compile(keras.optimizers.SGD(0.0))
+    few, many = (model.tokenizer.pad(tiny.texts(count)) for count in (1, 5))
+    losses = [model.test_on_batch(x, np.zeros(len(x["token_ids"])))[0] for x in (few, many)]
+
+    def steps():
+        yield from ((x, np.zeros(len(x["token_ids"]))) for x in (few, many))
+
+    logged = keras.Model.evaluate(model, steps(), verbose=0)[0]
+    assert logged == pytest.approx(np.mean(losses), rel=1e-5)

@@ -261,7 +261,7 @@ def test_a_folder_for_each_label(tmp_path):
         (tmp_path / name).write_bytes(text.encode())
     assert bertzoo.read(tmp_path / "set") == (["Dull.\nVery.", "Fine."], ["no", "yes"])
     for folder, message in (
-        (tmp_path, "folders inside folders"),
+        (tmp_path, "nested folders"),
         (tmp_path / "set/no", "no labels"),
     ):
         with pytest.raises(ValueError, match=message):

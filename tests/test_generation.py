@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bertzoo import presets
-from bertzoo.text.decoding import Decoding, sample
+from bertzoo.inference.decoding import Decoding, decode
 from bertzoo.text.spacing import spaced
 
 import tiny
@@ -64,13 +64,15 @@ def test_a_batch_goes_on_as_each_prompt_does_alone_without_a_cache(model, oracle
 
 
 def test_cached_logits_equal_a_full_pass_and_nearly_so_in_half_precision(gpt, model):
-    from bertzoo.tasks.cached_reading import CachedReader
+    from bertzoo.inference.kv_cache import KvCacheDecoder
 
     results = []
     for each in (model, presets.load(gpt, dtype="mixed_bfloat16")):
         assert len(each.generate(PROMPTS, 2)) == 3
-        reader = CachedReader(each._runner.decoder("_read"), each.backbone, [[5, 6, 7]], Decoding())
-        reader.read(np.array([[8]], np.int32), np.array([[0]]))
+        reader = KvCacheDecoder(
+            each.runner.decoder(each._step), each.backbone, [[5, 6, 7]], Decoding()
+        )
+        reader.advance(np.array([[8]], np.int32), np.array([[0]]))
         results.append(reader.logits[0, 0])
     assert_close(results[0], model({"token_ids": np.array([[5, 6, 7, 8]])})[0, -1])
     assert_close(*results, 0.1)
@@ -79,13 +81,13 @@ def test_cached_logits_equal_a_full_pass_and_nearly_so_in_half_precision(gpt, mo
 @pytest.mark.once
 def test_the_length_of_a_prompt_is_no_new_compilation(gpt, monkeypatch):
     model, shapes = presets.load(gpt), set()
-    decoder = model._runner.decoder("_read")
+    decoder = model.runner.decoder(model._step)
 
     def watched(cache):
         step = decoder(cache)
-        return lambda inputs: shapes.add(inputs["attention_mask"].shape) or step(inputs)
+        return lambda inputs: shapes.add(inputs["visible"].shape) or step(inputs)
 
-    monkeypatch.setattr(model._runner, "decoder", lambda _: watched)
+    monkeypatch.setattr(model.runner, "decoder", lambda _: watched)
     for length in (1, 9, 33, 70):
         model.generate("the " * length, length // 3 + 2)
     assert len(shapes) == 2
@@ -125,11 +127,11 @@ def test_sampling_follows_the_probabilities(settings, expected):
     class Fixed:
         logits = np.log([[[0.1, 0.4, 0.2, 0.3]]])
 
-        def read(self, tokens, parents):
+        def advance(self, tokens, parents):
             pass
 
     decoding = Decoding(max_new_tokens=4000, **settings)
-    *_, (drawn,) = sample(Fixed(), [[0]], decoding, [np.random.default_rng(0)], lambda *_: False)
+    *_, (drawn,) = decode(Fixed(), [[0]], decoding, [np.random.SeedSequence(0)], lambda *_: False)
     assert np.bincount(drawn) / 4000 == pytest.approx(expected, abs=0.025)
 
 
@@ -183,7 +185,7 @@ def test_each_epoch_has_every_target_once(gpt):
     from bertzoo.training.batches import Batching
 
     model, texts = presets.load(gpt, max_length=16), tiny.documents(9)
-    batches = model._batches(model.documents(texts), Batching(3, seed=1))
+    batches = model.data.batches(model.data.documents(texts), Batching(3, seed=1))
     expected = sorted(
         pair
         for each in model.tokenizer.with_max_length(999)(texts)

@@ -171,7 +171,7 @@ def test_each_call_that_truncates_says_so(classifier):
     with warnings.catch_warnings(record=True, action="default") as said:
         for _ in range(3):
             model.classify("cat " * 20)
-    assert [each.filename for each in said if "Cut 1" in str(each.message)] == [__file__] * 3
+    assert [each.filename for each in said if "Truncated 1" in str(each.message)] == [__file__] * 3
 
 
 @once
@@ -185,7 +185,7 @@ def test_spaces_before_a_question_change_nothing(checkpoint):
 @once
 def test_an_answer_longer_than_a_window_is_not_learnt_as_none(fresh):
     model, context = fresh("question-answering", max_length=12), "dog " + "cat " * 12
-    with pytest.warns(UserWarning, match="whole in no window"):
+    with pytest.warns(UserWarning, match="do not fit in one window"):
         model.fit([("who", context)], [(context[4:], 4)], epochs=30, learning_rate=0.01, verbose=0)
     assert model.answer("who", context)[0].text.startswith("cat cat")
 
@@ -211,3 +211,12 @@ def test_a_format_1_run_keeps_its_own_hold_out_and_targets(tmp_path):
     model.compile(keras.optimizers.Adam(0.01))
     model.fit(x, y, epochs=2, validation_split=0.25, checkpoint_dir=tmp_path / "run", verbose=0)
     tiny.assert_close(model.classifier.bias, np.load(stored / "bias.npy"), 1e-6)
+
+
+@pytest.mark.once
+def test_early_stopping_knows_which_way_one_of_keras_s_metrics_improves(fresh):
+    model, stop = fresh("classification"), keras.callbacks.EarlyStopping("val_auc")
+    model.compile(metrics=[keras.metrics.AUC(name="auc")])
+    data = ["good", "bad"], [0, 1]
+    model.fit(*data, epochs=1, validation_data=data, callbacks=stop, verbose=0)
+    assert stop.monitor_op(2, 1)

@@ -43,7 +43,9 @@ def test_loss_and_gradients_equal_transformers(checkpoint):
 
     model = presets.load(checkpoint(), max_length=64)
     oracle = tiny.oracle(checkpoint(), "BertForPreTraining")
-    batch = unpacked(*model._batches(model.documents(DOCUMENTS), Batching(6, seed=3)).share(0, 0))
+    batch = unpacked(
+        *model.data.batches(model.data.documents(DOCUMENTS), Batching(6, seed=3)).share(0, 0)
+    )
     assert len(batch["labels"]) > 6  # some rows hold several examples
     theirs = oracle(**batch)
     theirs.loss.backward()
@@ -101,8 +103,8 @@ def test_learns_saves_and_fine_tunes(fresh, tmp_path, options, settings, archite
 @pytest.mark.once
 def test_padded_arrays_are_documents_too(pretrained):
     texts = tiny.texts(5)
-    padded = pretrained.documents(pretrained.tokenizer.pad(texts))
-    assert padded.digest == pretrained.documents(texts).digest
+    padded = pretrained.data.documents(pretrained.tokenizer.pad(texts))
+    assert padded.digest == pretrained.data.documents(texts).digest
 
 
 @pytest.mark.once

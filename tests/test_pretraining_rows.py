@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bertzoo.data.token_cache import temporary_documents
 from bertzoo.text.documents import Sentences
-from bertzoo.text.masking import Masker
+from bertzoo.text.masking import Masker, MaskProbabilities
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.shuffling import Shuffle
 from bertzoo.text.tokenizer import Tokenizer
@@ -37,7 +37,7 @@ def make():
         documents = temporary_documents(
             [Sentences(Sequences(IDS, IDS, LENGTHS), numbers)], tokenizer
         )
-        masker = Masker(tokenizer, rate, whole_word)
+        masker = Masker(tokenizer, rate, whole_word, MaskProbabilities())
         return PairedBatches(
             documents,
             tokenizer,

@@ -215,8 +215,8 @@ def test_a_refusal_names_what_mends_it(read, content, options, message, mend, ro
         ('text,label\n"a, b" c,1\nd,2\n', "a.csv", "line 2 is not valid CSV"),
         ('{"text": "a", "label": 1}\n{"text"\n', "a.jsonl", "line 2 is not valid JSON"),
         ("a\tO\nb\n", "a.conll", "line 2 has 1 columns"),
-        ("not a workbook", "a.xlsx", "not a workbook"),
-        ("not parquet", "a.parquet", "not a whole Parquet"),
+        ("not a workbook", "a.xlsx", "not a readable workbook"),
+        ("not parquet", "a.parquet", "not a complete Parquet"),
     ],
 )
 def test_a_broken_file_is_named(read, content, name, message):

@@ -139,7 +139,7 @@ def test_embedders_match_sentence_transformers(name):
     theirs = SentenceTransformer(info.source, revision=info.revision, device="cpu")
     expected = theirs.encode(texts)
     with pytest.warns(
-        UserWarning, match=f"Cut 1 of 4 texts to max_length, {theirs.max_seq_length}"
+        UserWarning, match=f"Truncated 1 of 4 texts to max_length, {theirs.max_seq_length}"
     ):
         assert_close(presets.load(name).encode(texts), expected)
     rounded = presets.load(name, dtype="mixed_bfloat16")

@@ -110,7 +110,7 @@ def test_a_preset_without_weights_says_so_and_refuses_to_answer():
 @pytest.mark.once
 def test_no_vocabulary_is_kept_from_refused_or_held_out_text():
     model = bilstm(vocab_size=100, labels=["no", "yes"])
-    model.check(["zebra zebra"] * 2, ["no", "yes"])
+    model.data.check(["zebra zebra"] * 2, ["no", "yes"])
     with pytest.raises(ValueError, match="not one of the model's"):
         model.fit(["zebra zebra"] * 2, ["no", "maybe"])
     model.fit(X, Y, validation_data=(["zebra zebra"] * 6, Y[:6]), epochs=1, verbose=0)
@@ -123,20 +123,6 @@ def test_a_huge_word_is_learned_in_parts():
     model = bilstm(vocab_size=100)
     model.learn_vocabulary(["abcdefghij" * 1000] * 2)
     assert max(map(len, model.tokenizer.vocabulary)) <= 100
-
-
-def test_the_backend_s_loop_is_the_plain_one():
-    from bertzoo.backends import backend, plain
-
-    def step(state, now):
-        return state[0] * now[0] + now[1], state[1] + state[0]
-
-    arrays = list(map(keras.ops.convert_to_tensor, np.random.default_rng(0).random((2, 5, 3), "f")))
-    arguments = step, (arrays[0][0], arrays[1][0]), tuple(arrays)
-    for ours, usual in zip(
-        backend().scan(*arguments), plain.Backend().scan(*arguments), strict=True
-    ):
-        assert_close(ours, usual, 1e-6)
 
 
 @pytest.mark.once
@@ -233,7 +219,7 @@ def test_a_word_of_a_vector_file_is_found_whole_or_not_at_all(tmp_path):
     ],
 )
 def test_each_tool_s_vector_file_reads_alike(tmp_path, text):
-    from bertzoo.data.word_vectors import read_word_vectors
+    from bertzoo.baselines.word_vectors import read_word_vectors
 
     (tmp_path / "a.vec").write_text(text, newline="")
     words, vectors = read_word_vectors(tmp_path / "a.vec", None)

@@ -2,7 +2,6 @@ import json
 import random
 import shutil
 import signal
-import time
 
 import keras
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from bertzoo import presets
-from bertzoo.backends import backend, plain
+from bertzoo.backends.distribution import Accelerator, distribution
 from bertzoo.training.run_state import CheckpointFolder
 
 import tiny
@@ -91,7 +90,7 @@ def test_killed_at_any_moment_the_command_resumes_to_the_same_weights(tmp_path):
         arguments = ["pretrain", tmp_path / "text.txt", "--output", tmp_path / name, *flags.split()]
         return tiny.run_python(PRETRAIN, how, when, *arguments, check=not how)
 
-    whole, rng = run("whole"), random.Random(time.time_ns())
+    whole, rng = run("whole"), random.Random(0)
     assert "Found 30 documents" in whole.stderr
     assert run("broken", "saving").returncode == -signal.SIGKILL
     assert steps_in(tmp_path / "broken/checkpoints") == [2, 4]
@@ -114,7 +113,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(
     classifier, tmp_path, monkeypatch
 ):
     # As on a GPU, where the losses are read in another thread.
-    monkeypatch.setattr(backend(), "accelerators", lambda: [plain.Accelerator("GPU", True)])
+    monkeypatch.setattr(distribution, "accelerators", lambda: [Accelerator("GPU", True)])
     model, seen = classifier(), []
 
     class Spoil(keras.callbacks.Callback):
@@ -198,3 +197,19 @@ def test_watchers_of_a_resumed_or_repeated_run_keep_the_best(classifier, tmp_pat
     assert epochs == same_epochs == [0, 1, 2, 3]
     assert sorted(path.stem for path in tmp_path.glob("*.keras")) == ["1", "2"]
     tiny.assert_same_weights(first, again, 0)
+
+
+@pytest.mark.once
+def test_a_checkpoint_finds_its_variables_whatever_their_order(classifier, tmp_path, monkeypatch):
+    run = RUN | {"epochs": 2, "seed": 0}
+    (whole := classifier(**DROPOUT)).fit(**run)
+    with pytest.raises(KeyboardInterrupt):
+        classifier(**DROPOUT).fit(
+            **run, checkpoint_dir=tmp_path, callbacks=before_batch(3, press_ctrl_c)
+        )
+    resumed = classifier(**DROPOUT)
+    for name in ("variables", "trainable_variables"):
+        usual = getattr(keras.Layer, name).fget
+        monkeypatch.setattr(type(resumed), name, property(lambda self, get=usual: get(self)[::-1]))
+    resumed.fit(**run, checkpoint_dir=tmp_path)
+    tiny.assert_same_weights(whole, resumed, 1e-6)

@@ -166,9 +166,7 @@ def test_a_cut_off_keras_file_is_named(pretrained, tmp_path):
 @pytest.mark.once
 def test_start_up_announces_every_class_that_can_be_saved(pretrained):
     registered = {name for name in keras.saving.get_custom_objects() if name.startswith("bertzoo>")}
-    announced = {
-        keras.saving.get_registered_name(getattr(importlib.import_module(module), name))
-        for module, names in startup.SAVED_CLASSES.items()
-        for name in names
-    }
-    assert announced == registered
+    assert registered == {f"bertzoo>{name}" for name in startup.SAVED_CLASSES}
+    assert [
+        startup.saved_class(name).__name__ for name in startup.SAVED_CLASSES
+    ] == startup.SAVED_CLASSES

@@ -20,7 +20,8 @@ def folder(checkpoint):
 @pytest.mark.parametrize(
     ("objective", "x", "y", "pooling"),
     [
-        ("nli", PAIRS, LABELS, "max"),
+        # The gradient of a maximum tests floats for equality, which fails in unoptimized XLA.
+        pytest.param("nli", PAIRS, LABELS, "max", marks=pytest.mark.usual_xla),
         ("sts", PAIRS, SCORES, "mean"),
         ("contrastive", TRIPLES, None, "cls"),
         pytest.param("triplet", TRIPLES, None, "mean", marks=pytest.mark.once),

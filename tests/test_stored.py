@@ -4,16 +4,18 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
 from bertzoo import presets
 from bertzoo.storage import FORMAT_VERSION
+from bertzoo.training import format_1
+from bertzoo.training.recipe import Recipe
+from bertzoo.training.variable_names import named_variables
 
 from stored import make
 from tiny import assert_close
-
-pytestmark = pytest.mark.once
 
 FOLDERS = [Path(make.__file__).with_name(f"format-{n + 1}") for n in range(FORMAT_VERSION)]
 
@@ -47,3 +49,17 @@ def test_a_stored_run_resumes_and_ends_as_it_would_have(folder, tmp_path, capsys
     model.fit(make.X, make.Y, **make.RUN | {"verbose": 2}, checkpoint_dir=tmp_path / "run")
     assert "4 of 8 batches are done" in capsys.readouterr().err
     assert_close(np.array(make.outputs(model)), np.array(expected(folder)["half-run"]["outputs"]))
+
+
+# For each stored model, the variable that version 0.1.0 kept under each number.
+NUMBERED = json.loads(FOLDERS[0].with_name("format-1-variables.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", NUMBERED)
+def test_each_numbered_variable_of_a_format_1_run_goes_to_its_name(name):
+    model = presets.load(FOLDERS[0] / f"{name}.keras")
+    optimizer = Recipe(0.1, accumulate=1 + (name == "tagging")).make_optimizer(model, 0, 1)
+    model.compile(keras.optimizers.LossScaleOptimizer(optimizer) if name == "elmo" else optimizer)
+    model.optimizer.build(model.trainable_variables)
+    names = list(named_variables(model))
+    assert dict(zip(format_1.stored_names(names), names, strict=True)) == NUMBERED[name]

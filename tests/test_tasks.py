@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 
-from bertzoo import presets
+from bertzoo import Siamese, presets
 
 import tiny
 from tiny import array, assert_close, assert_weights_equal_theirs
@@ -182,7 +182,7 @@ def test_the_best_answer_is_that_of_exhaustive_search(checkpoint):
         first, last = max(spans, key=lambda span: logits[span[0], 0] + logits[span[1], 1])
         assert model.answer("who", context)[0][1:3] == (offsets[first][0], offsets[last][1])
     assert model.answer("who", "") == [("", 0, 0, 1.0)]
-    with pytest.warns(UserWarning, match="Cut 1 of 1 questions"):
+    with pytest.warns(UserWarning, match="Truncated 1 of 1 questions"):
         assert model.answer("who " * 600, "Ann")[0].text == "Ann"
     with pytest.raises(ValueError, match="stride of 128"):
         presets.load(folder, stride=128).answer("who", "cat " * 200)
@@ -225,9 +225,17 @@ def test_bad_examples_are_named(fresh, task, x, y, message):
 def test_repeated_texts_run_once(classifier, monkeypatch):
     model, texts = classifier(), ["a cat", ("a", "cat"), "the dog"]
     expected, run = model.predict(texts), []
-    batches = model._runner.batches
+    batches = model.runner.batches
     monkeypatch.setattr(
-        model._runner, "batches", lambda name, rows: run.append(len(rows)) or batches(name, rows)
+        model.runner, "batches", lambda name, rows: run.append(len(rows)) or batches(name, rows)
     )
     tiny.assert_close(model.predict([*texts, *texts[::-1]]), np.vstack([expected, expected[::-1]]))
     assert run == [3]
+
+
+@pytest.mark.once
+def test_at_most_two_of_our_classes_stand_above_a_task():
+    from bertzoo.loading import TASKS
+
+    for cls in (*TASKS.values(), Siamese):
+        assert cls.__mro__.index(keras.Model) <= 3, cls.__mro__

@@ -79,7 +79,7 @@ def test_compatibility_jamo_are_not_rewritten(tmp_path):
 
 
 def test_cutting_warns_once_with_the_count(small):
-    with pytest.warns(UserWarning, match="Cut 2 of 3 texts") as caught:
+    with pytest.warns(UserWarning, match="Truncated 2 of 3 texts") as caught:
         encodings = small.with_max_length(12)(["cat " * 40, "cat", "dog " * 40])
     assert len(caught) == 1
     assert (len(encodings[0].token_ids), encodings[0].tokens[-1]) == (12, "[SEP]")
@@ -147,5 +147,5 @@ def test_tokenizer_config_wins_and_stored_padding_is_ignored(small, tmp_path):
 )
 def test_a_huge_text_is_cut_as_if_all_of_it_were_read(pretrained, text):
     tokenizer = pretrained.tokenizer.with_max_length(12)
-    with pytest.warns(UserWarning, match="Cut 1 of 1"):
+    with pytest.warns(UserWarning, match="Truncated 1 of 1"):
         assert tokenizer(text).tokens == ["[CLS]", *text.split()[:10], "[SEP]"]

@@ -69,7 +69,7 @@ def test_attention_follows_a_worked_example(form, weights, scores):
 @pytest.mark.once
 @pytest.mark.parametrize(("form", "sees_the_token"), [("general", True), ("bahdanau", False)])
 def test_bahdanau_asks_before_reading_a_token_and_luong_after(form, sees_the_token):
-    from bertzoo.layers.decoder import Source
+    from bertzoo.baselines.decoder import Source
 
     decoder, rng = layers.AttentionDecoder(4, form), np.random.default_rng(0)
     decoder.build((None, None, 4))
@@ -88,7 +88,7 @@ def test_a_packed_pair_gets_the_logits_that_it_gets_alone(form):
     model, (x, y) = translator(attention=form), pairs(6, seed=1)
     y[0], x[1] = "One.", "un un un un un un un un un un un un"
     model.learn_vocabulary(x + y)
-    batches = model._batches(model._examples(read_rows(x, y)), Batching(6, shuffle=False))
+    batches = model.data.batches(model.examples(read_rows(x, y)), Batching(6, shuffle=False))
     batches.plan(1)
     inputs, targets, weights = batches.share(0, 0)
     logits, width = array(model(inputs)), max(map(len, model.tokenizer.pad(y)["token_ids"]))

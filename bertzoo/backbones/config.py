@@ -1,10 +1,10 @@
-"""Everything that tells one transformer from another."""
+"""Everything that differs between one transformer and another."""
 
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bertzoo.backends.plain import ACTIVATIONS
-from bertzoo.notices import did_you_mean
+from bertzoo.backends.kernels import ACTIVATIONS
+from bertzoo.notices import check_choice
 from bertzoo.text.inputs import check_count
 
 
@@ -39,13 +39,18 @@ class TransformerConfig:
 
     @property
     def embedding_width(self) -> int:
-        """That of a token's row in the table."""
+        """The width of a token's embedding."""
         return self.embedding_size or self.hidden_size
 
     @property
     def widens_embeddings(self) -> bool:
         """ALBERT projects them even if they are wide enough."""
         return self.embedding_width != self.hidden_size or self.shared_block
+
+    @property
+    def input_dropout(self) -> float:
+        """The rate after the embeddings."""
+        return self.dropout if self.embedding_dropout is None else self.embedding_dropout
 
     @property
     def head_dropout(self) -> float:
@@ -59,9 +64,7 @@ class TransformerConfig:
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_heads "
                 f"({self.num_heads})."
             )
-        if self.activation not in ACTIVATIONS:
-            hint = did_you_mean(str(self.activation), ACTIVATIONS)
-            raise ValueError(f"The activation {self.activation!r} is unknown. {hint}")
+        check_choice("activation", self.activation, ACTIVATIONS)
 
 
 def check_sizes(config: Any, may_be_zero: tuple[str, ...] = ()) -> None:

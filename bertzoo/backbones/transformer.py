@@ -1,6 +1,9 @@
-"""The one transformer: embeddings, a stack of blocks, and a pooler."""
+"""The one transformer. `encode` is its forward pass, and a task adds a head.
 
-import functools
+token ids (B, L) → embeddings (B, L, H) → blocks (B, L, H) → pooler on [CLS] (B, H)
+"""
+
+import itertools
 from typing import Any
 
 import keras
@@ -9,10 +12,11 @@ from keras import ops
 from bertzoo import layers
 from bertzoo.backbones.base import BackboneModel
 from bertzoo.backbones.config import TransformerConfig
-from bertzoo.backbones.recompute import recomputed
+from bertzoo.backbones.gradient_checkpointing import checkpointed
 from bertzoo.backends import Tensor
-from bertzoo.layers.attention import Pick
-from bertzoo.layers.embeddings import columns
+from bertzoo.layers.base import direct_calls
+from bertzoo.layers.block import Keep
+from bertzoo.layers.embeddings import row_positions
 from bertzoo.layers.pooling import pool
 
 
@@ -33,22 +37,21 @@ class Transformer(BackboneModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(config, **kwargs)
-        shared = {"stddev": 0.0 if blank else config.initializer_range, "dtype": self.dtype_policy}
+        self.attention_shape = config.num_layers, config.num_heads
+        common = {"stddev": 0.0 if blank else config.initializer_range, "dtype": self.dtype_policy}
         self.embeddings = embeddings or layers.Embeddings(
             vocab_size=config.vocab_size,
             hidden_size=config.embedding_width,
             max_positions=config.max_positions,
             first_position=config.first_position,
             num_segments=config.num_segments,
-            dropout=config.dropout
-            if config.embedding_dropout is None
-            else config.embedding_dropout,
+            dropout=config.input_dropout,
             norm_epsilon=config.norm_epsilon if config.embedding_norm else None,
             name="embeddings",
-            **shared,
+            **common,
         )
         if config.widens_embeddings:
-            self.widening = layers.Projection(config.hidden_size, name="widening", **shared)
+            self.widening = layers.Projection(config.hidden_size, name="widening", **common)
         self.blocks = [
             layers.EncoderBlock(
                 hidden_size=config.hidden_size,
@@ -59,7 +62,7 @@ class Transformer(BackboneModel):
                 attention_dropout=config.attention_dropout,
                 norm_epsilon=config.norm_epsilon,
                 name=f"block_{index}",
-                **shared,
+                **common,
             )
             for index in range(1 if config.shared_block else config.num_layers)
         ]
@@ -81,113 +84,69 @@ class Transformer(BackboneModel):
         if self.config.pooler:
             self.pooler.build((None, self.config.hidden_size))
 
-    def call(
-        self,
-        inputs: dict[str, Tensor],
-        training: bool = False,
-        hidden_states: bool = False,
-        attention_maps: bool = False,
-        caches: list[layers.KeyValueCache] | None = None,
-        pick: Pick | None = None,
-    ) -> dict[str, Any]:
-        """With `caches`, one a block, the inputs bring their own `attention_mask`.
-
-        With `pick`, the last block finishes only the vectors that it takes, and they are the one
-        output.
-        """
+    @direct_calls()
+    def encode(
+        self, inputs: dict[str, Tensor], training: bool, *, states: Any = None, patterns: Any = None
+    ) -> Tensor:
+        """The forward pass: ids (B, L) to vectors (B, L, H). `states` gets each block's input."""
+        patterns = self.attention_patterns(inputs) if patterns is None else patterns
         if training:
             self.check_trainable()
-        self._check_keys(inputs, *["attention_mask"] * bool(caches))
-        mask = inputs["attention_mask"] if caches else _attention_mask(inputs, self.config.causal)
-        x = self.embeddings(
-            inputs["token_ids"],
-            inputs.get("segment_ids"),
-            inputs.get("position_ids"),
-            training=training,
-        )
-        x = self.widening(x) if self.config.widens_embeddings else x
-        states, maps = [x], []
-        for index in range(self.config.num_layers):
-            block = self.blocks[index % len(self.blocks)]
-            if attention_maps:
-                maps.append(block.attention.maps(x, mask))
-            cache = caches[index] if caches else None
-            if pick and index == self.config.num_layers - 1:
-                return {"sequence_output": block.call(x, mask, training, cache, pick)}
-            if training and self.recompute:
-                x = recomputed(block, x, mask)
-            else:
-                x = block.call(x, mask, training, cache)
-            if hidden_states:
+        ids = inputs["token_ids"], inputs.get("segment_ids"), inputs.get("position_ids")
+        x = self.embeddings(*ids, training=training)
+        if self.config.widens_embeddings:
+            x = self.widening(x)
+        for block, pattern in zip(itertools.cycle(self.blocks), patterns):  # ALBERT repeats one
+            if states is not None:
                 states.append(x)
+            if training and self.recompute:
+                x = checkpointed(block, x, pattern)
+            else:
+                x = block(x, pattern, training)
+        return x
 
-        outputs = {"sequence_output": x}
-        if self.config.pooler:
-            outputs["pooled_output"] = self.pooled(x, inputs)
-        if hidden_states:
-            outputs["hidden_states"] = states
-        if attention_maps:
-            outputs["attention_maps"] = maps
-        return outputs
+    def attention_patterns(self, inputs: dict[str, Tensor]) -> list[layers.AttentionPattern]:
+        """For each layer, which tokens attend to which."""
+        self._check_keys(inputs)
+        positions = inputs.get("position_ids")
+        pattern = layers.AttentionPattern(
+            sequence_ids=inputs.get("sequence_ids"),
+            padding_mask=inputs.get("padding_mask"),
+            positions=row_positions(inputs["token_ids"]) if positions is None else positions,
+            causal=self.config.causal,
+        )
+        return [pattern] * self.config.num_layers
+
+    def encode_only(self, keep: Keep, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        """`keep(encode(...))`, but faster: the last block finishes only the kept tokens."""
+        *earlier, last = self.attention_patterns(inputs)
+        x = self.encode(inputs, training, patterns=earlier)
+        return self.blocks[-1].call_only(keep, x, last, training)
 
     def pooled(self, x: Tensor, inputs: dict[str, Tensor]) -> Tensor:
         return self.pooler(pool(x, inputs, "cls"))
 
     def summarize(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
-        # In a decoder only the last token has seen the whole text.
-        pick = functools.partial(pool, inputs=inputs, mode="last" if self.config.causal else "cls")
-        x = self(inputs, training=training, pick=pick)["sequence_output"]
-        return x if self.config.causal else self.pooler(x)
+        """One vector for each text, without computing those of all its tokens."""
+        if self.config.causal:  # only the last token has seen the whole text
+            return self.encode_only(lambda x: pool(x, inputs, "last"), inputs, training)
+        return self.pooler(self.encode_only(lambda x: pool(x, inputs, "cls"), inputs, training))
+
+    def attention_maps(self, inputs: dict[str, Tensor], states: list[Tensor]) -> list[Tensor]:
+        steps = zip(itertools.cycle(self.blocks), states, self.attention_patterns(inputs))
+        return [block.attention.maps(x, pattern) for block, x, pattern in steps]
 
     def projections(self) -> list[layers.Projection]:
-        """Those of the blocks, where nearly all of the time goes."""
-        return [each for block in self.blocks for each in block.projections()]
-
-    def use_int8(self) -> None:
-        for projection in self.projections():
-            projection.int8 = True
+        parts = ((block.attention, block.feed_forward) for block in self.blocks)
+        return [each for a, f in parts for each in (a.qkv, a.out, f.up, f.down)]
 
     def activation_bytes(self, tokens: float, width: int) -> float:
-        # For 32 rows of 512 tokens this gives BERT-base 20 GB, about what JAX takes on a CPU.
-        config, tokens = self.config, tokens * self.trainable
-        return (
-            tokens * config.num_layers * (40 * config.hidden_size + 12 * config.num_heads * width)
-        )
+        # A rough fit. For 32 rows of 512 tokens BERT-base gets 20 GB, as JAX takes on a CPU.
+        config = self.config
+        per_token = config.num_layers * (40 * config.hidden_size + 12 * config.num_heads * width)
+        return tokens * per_token if self.trainable else 0
 
-    def check_trainable(self, recompute: bool = False) -> None:
-        if self.blocks[0].attention.qkv.int8:
-            raise ValueError(
-                'dtype="int8" is for inference only. To train, load with dtype="auto".'
-            )
-
-    @property
-    def attention_shape(self) -> tuple[int, int]:
-        return self.config.num_layers, self.config.num_heads
-
-    def _has_moved(self) -> bool:
-        # Not the embeddings', which ELECTRA's generator borrows.
-        biases = (
-            it for block in self.blocks for it in block.weights if it.name in ("beta", "bias")
-        )
-        return any(ops.convert_to_numpy(weight.value).any() for weight in biases)
-
-
-def _attention_mask(inputs: dict[str, Tensor], causal: bool) -> Tensor:
-    """Which keys each query may see. No query is left without one, so no softmax is undefined."""
-    own_text = _own_text(inputs)
-    if not causal:
-        return own_text
-    keys = columns(inputs["token_ids"])[None, None]
-    queries = ops.swapaxes(keys, 2, 3)
-    earlier = keys < queries if own_text is None else ops.logical_and(keys < queries, own_text)
-    return ops.logical_or(earlier, ops.equal(keys, queries))
-
-
-def _own_text(inputs: dict[str, Tensor]) -> Tensor:
-    if "sequence_ids" in inputs:
-        sequence_ids = inputs["sequence_ids"]
-        return ops.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
-    if "padding_mask" in inputs:
-        real = ops.cast(inputs["padding_mask"], "bool")[:, None, None, :]
-        return ops.logical_or(real, ops.logical_not(ops.any(real, axis=-1, keepdims=True)))
-    return None
+    def _looks_trained(self) -> bool:
+        # The blocks' biases start at zero. The embeddings say nothing: ELECTRA shares them.
+        biases = (w for block in self.blocks for w in block.weights if w.name in ("beta", "bias"))
+        return any(ops.convert_to_numpy(bias.value).any() for bias in biases)

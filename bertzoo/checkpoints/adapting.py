@@ -1,4 +1,4 @@
-"""Changing a checkpoint's tensors to suit the model that is wanted of it."""
+"""Adapting a checkpoint's tensors to the requested model."""
 
 import dataclasses
 import functools
@@ -10,10 +10,10 @@ import numpy as np
 from bertzoo.backbones import TransformerConfig
 from bertzoo.checkpoints.families.family import GENERATOR, Family
 from bertzoo.checkpoints.tensors import Tensors
-from bertzoo.tasks.labels import Labels
 from bertzoo.text.tokenizer import Tokenizer
+from bertzoo.training.labels import checked_labels
 
-# A head trained under one value of these is no use under another.
+# A head trained under one value of these cannot be reused with another.
 _HEAD_OPTIONS = ("multi_label", "layer_mix", "attention")
 _HEAD_KERNELS = {
     **dict.fromkeys(
@@ -38,19 +38,19 @@ def first_layers(tensors: Tensors, family: Family, count: int) -> Tensors:
 def with_tokens(
     config: TransformerConfig, tensors: Tensors, family: Family, old: Tokenizer, new: Tokenizer
 ) -> tuple[TransformerConfig, Tensors]:
-    """Rows for the tokens that `new` adds.
+    """Resize the token embeddings for the tokens that `new` adds.
 
-    A word starts as the mean of the pieces that spelt it, and a special token from fixed random
-    values, like a new head.
+    A word is initialised to the mean of its former subword embeddings, and a special token to
+    fixed random values, like a new head.
     """
     first, size = len(old.vocabulary), max(config.vocab_size, len(new.vocabulary))
-    spellings = old.word_pieces(new.vocabulary[first:])
+    subwords = old.word_pieces(new.vocabulary[first:])
 
     def grown(name: str) -> np.ndarray:
         stored = tensors[name]()
         table = np.zeros((size, *stored.shape[1:]), np.float32)
         table[: len(stored)], noise = stored, np.random.RandomState(0)
-        for token_id, pieces in enumerate(spellings.split(spellings.token_ids), first):
+        for token_id, pieces in enumerate(subwords.split(subwords.token_ids), first):
             if new.is_special[token_id] or old.is_special[pieces].all():  # or only [UNK]
                 table[token_id] = noise.normal(0, config.initializer_range, stored.shape[1:])
             else:
@@ -66,7 +66,7 @@ def with_tokens(
 
 
 def generator_tensors(published: Tensors) -> Tensors:
-    """Those of an ELECTRA generator, as we store them beside the embeddings that it shares."""
+    """An ELECTRA generator's tensors, under our stored names and without the shared embeddings."""
     return {
         name if name.startswith("generator_") else GENERATOR + name: read
         for name, read in published.items()
@@ -77,7 +77,7 @@ def generator_tensors(published: Tensors) -> Tensors:
 def with_head_for(
     wanted: dict[str, Any], task: str, trained: dict[str, Any], tensors: Tensors, origin: str
 ) -> Tensors:
-    """Keep the trained head if it answers the wanted question: the same labels, in any order."""
+    """Keep the trained head if it fits the requested options: the same labels, in any order."""
     was_saved_without_labels = "labels" in trained and trained["labels"] is None
     if task not in _HEAD_KERNELS or was_saved_without_labels:
         return tensors
@@ -93,12 +93,12 @@ def with_head_for(
 
 
 def head_order(wanted: dict[str, Any], trained: dict[str, Any]) -> list[int] | slice | None:
-    """Which of a trained head's outputs answer to these options, or None if it is no use."""
+    """The order of a trained head's outputs for these options, or None if it cannot be reused."""
     if any(wanted[name] != trained.get(name, False) for name in _HEAD_OPTIONS if name in wanted):
         return None
     if "labels" not in wanted or not trained.get("labels"):
         return slice(None)
-    labels, old = Labels(wanted["labels"]).values, trained["labels"]
+    labels, old = checked_labels(wanted["labels"]), trained["labels"]
     if old == [f"LABEL_{index}" for index in range(len(labels))]:
         return slice(None)
     return [old.index(label) for label in labels] if set(labels) == set(old) else None

@@ -8,24 +8,17 @@ from bertzoo.checkpoints import adapting
 from bertzoo.checkpoints.checkpoint import Checkpoint
 from bertzoo.checkpoints.settings import read_config, read_scoring, read_task
 from bertzoo.checkpoints.weights import fill_weights
-from bertzoo.notices import did_you_mean, warn
+from bertzoo.notices import UntrainedWarning, check_choice, did_you_mean, warn
 from bertzoo.tasks import TASKS, Task
+from bertzoo.tasks.task import FineTuning
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import with_task_tokens, with_words
 
-_FAMILY_TRAITS = (
-    "family",
-    "causal",
-    "embedding_norm",
-    "first_position",
-    "shared_block",
-    "pooler",
-    "pooler_activation",
-    "token_head_activation",
-    "sentence_task",
-)
+# The config's fields that are options of `load`. The others belong to the family.
 _FIELDS = [
-    each.name for each in dataclasses.fields(TransformerConfig) if each.name not in _FAMILY_TRAITS
+    *("vocab_size", "num_layers", "hidden_size", "num_heads", "intermediate_size", "activation"),
+    *("embedding_size", "max_positions", "num_segments", "norm_epsilon", "initializer_range"),
+    *("dropout", "attention_dropout", "embedding_dropout", "classifier_dropout"),
 ]
 
 
@@ -46,14 +39,10 @@ def assemble(
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
         changes |= {"first_position": tokenizer.padding_id + 1} if stored.first_position else {}
     config = _changed(stored, changes, weights)
-    if task == "two-way-language-model":
-        raise ValueError(f'Only ELMo has that task. For {origin}, use "pretraining".')
     if task == "pretraining":
         task, options = _own_objective(checkpoint, config, options)
     if task is not None:
-        task_class(
-            task, options, [*_FIELDS, "add_tokens"]
-        )  # a mistake should not wait for the download
+        task_class(task, options, [*_FIELDS, "add_tokens"])  # fail before the download
 
     modules = checkpoint.modules() if checkpoint.modules and task in (None, "embedding") else None
     tokenizer = tokenizer or checkpoint.tokenizer()
@@ -88,7 +77,7 @@ def assemble(
         options.setdefault("nsp", bool(config.sentence_task))
 
     grown = tokenizer if add_tokens is None else with_words(tokenizer, add_tokens)
-    if config.causal and cls.frames_text and not tokenizer.closing_length:
+    if config.causal and issubclass(cls, FineTuning) and not tokenizer.closing_length:
         grown = with_task_tokens(grown)
     if grown is not tokenizer:
         config, tensors = adapting.with_tokens(config, tensors, family, tokenizer, grown)
@@ -136,8 +125,7 @@ def _changed(
 
 def task_class(task: str, options: dict[str, Any], sizes: list[str]) -> type[Task]:
     """Checks the name and the options. `sizes` are the backbone's options, for a hint."""
-    if task not in TASKS:
-        raise ValueError(f"There is no task {task!r}. {did_you_mean(str(task), TASKS)}")
+    check_choice("task", task, TASKS)
     own = TASKS[task].option_names()
     for name in options:
         if name not in own:
@@ -148,4 +136,5 @@ def task_class(task: str, options: dict[str, Any], sizes: list[str]) -> type[Tas
 
 def warn_of_new_parts(parts: dict[str, Any], origin: str) -> None:
     if new := [name.replace("_", " ") for name, part in parts.items() if not part.trained]:
-        warn(f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit.")
+        message = f"{origin} has no trained {' or '.join(new)} for this task. Train it with fit."
+        warn(message, UntrainedWarning)

@@ -14,21 +14,11 @@ from typing import Any, Self
 import keras
 import safetensors.numpy
 
+from bertzoo.checkpoints import sentence_modules
 from bertzoo.checkpoints.adapting import generator_tensors
 from bertzoo.checkpoints.families import FAMILIES, Family
 from bertzoo.checkpoints.files import Files
-from bertzoo.checkpoints.sentence_modules import (
-    MODULES_FILE,
-    SentenceModules,
-    cross_encoder_files,
-    dense_place,
-    has_modules,
-    is_cross_encoder,
-    module_files,
-    read_cross_encoder,
-    read_modules,
-    transformer_folder,
-)
+from bertzoo.checkpoints.sentence_modules import SentenceModules
 from bertzoo.checkpoints.settings import Settings, family_of, read_config, write_settings
 from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
@@ -63,12 +53,12 @@ class Checkpoint:
             if files.preset.task == "embedding":
                 modules = functools.partial(SentenceModules, files.preset.options, {})
         else:
-            if has_modules(outer):
-                files = outer.within(transformer_folder(outer))
-                if is_cross_encoder(outer):
-                    cross_encoder = functools.partial(read_cross_encoder, outer)
+            if sentence_modules.has_modules(outer):
+                files = outer.within(sentence_modules.transformer_folder(outer))
+                if sentence_modules.is_cross_encoder(outer):
+                    cross_encoder = functools.partial(sentence_modules.read_cross_encoder, outer)
                 else:
-                    modules = functools.partial(read_modules, outer)
+                    modules = functools.partial(sentence_modules.read_modules, outer)
             if weights and not files.preset and files.get("adapter_config.json"):
                 raise ValueError(
                     f"{files.name} has a PEFT adapter (adapter_config.json), which bertzoo does "
@@ -123,12 +113,12 @@ def write_folder(model: Task, folder: Path) -> None:
         }
     }
     if isinstance(model, Embedding) and checkpoint.modules:
-        texts |= module_files(model)
+        texts |= sentence_modules.module_files(model)
         for name, read in checkpoint.modules().tensors.items():
-            file, stored_name = dense_place(name)
+            file, stored_name = sentence_modules.dense_place(name)
             weights.setdefault(file, {})[stored_name] = read()
     elif isinstance(model, Regression) and model.prompts:
-        texts |= cross_encoder_files(model)
+        texts |= sentence_modules.cross_encoder_files(model)
     write_files(folder, settings, texts, weights)
 
 
@@ -139,7 +129,7 @@ def write_files(
     check_can_save_to(folder)
     texts = texts | {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
     # An earlier embedder's list of modules would make this model look like one.
-    with replacing_files(folder, remove={MODULES_FILE} - texts.keys()) as draft:
+    with replacing_files(folder, remove={sentence_modules.MODULES_FILE} - texts.keys()) as draft:
         for name, text in texts.items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text, encoding="utf-8")

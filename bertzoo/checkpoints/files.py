@@ -11,7 +11,6 @@ from bertzoo import catalog
 from bertzoo.notices import did_you_mean
 from bertzoo.storage import AnyPath, current_file
 
-ELMO_OPTIONS = "*options.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
@@ -75,10 +74,11 @@ class Files:
         return [] if self._repository else sorted(self._folder.glob(pattern))
 
     def has_tokenizer_files(self) -> bool:
-        """False for a preset without weights, a published ELMo, and a folder of keras-nlp's."""
-        if self.preset:
-            return bool(self.preset.source)
-        return not self.keras_nlp_preset() and not self.matching(ELMO_OPTIONS)
+        """Whether it has the files of a tokenizer, as transformers saves them."""
+        if self.preset or self._repository:
+            return bool(self._repository)
+        names = ("tokenizer.json", "vocab.txt", "vocab.json")
+        return not self.keras_nlp_preset() and any(map(self.get, names))
 
     def keras_nlp_preset(self) -> tuple[Path, str] | None:
         """The folder and its backbone's class, if keras-nlp saved it."""

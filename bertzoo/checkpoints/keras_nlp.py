@@ -17,6 +17,7 @@ from bertzoo.checkpoints.tokenizer_files import word_piece_rules
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.notices import warn
 from bertzoo.tasks.task import Task, check_is_task
+from bertzoo.text.inputs import is_instance
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import SPECIAL_TOKENS, word_piece
 
@@ -53,7 +54,7 @@ _IN_A_BLOCK = (
 
 def read_model(model: Any) -> Checkpoint:
     """From a `BertBackbone` or a `BertTextClassifier`."""
-    if not _is_a(model, "BertBackbone", "BertTextClassifier"):
+    if not is_instance(model, "keras_hub.models", "BertBackbone", "BertTextClassifier"):
         raise TypeError(
             "A model's source is a name, a path, or keras-nlp's BertBackbone or "
             f"BertTextClassifier, not a {type(model).__name__}."
@@ -80,7 +81,7 @@ def read_preset(folder: Path, kind: str) -> Checkpoint:
 def read_tokenizer(source: Any) -> Tokenizer:
     """From a `BertTokenizer`, or a preprocessor that has one."""
     theirs = getattr(source, "tokenizer", source)
-    if not _is_a(theirs, "BertTokenizer"):
+    if not is_instance(theirs, "keras_hub.models", "BertTokenizer"):
         raise TypeError(
             f"Expected a name, a path or a BERT tokenizer, not a {type(source).__name__}."
         )
@@ -121,8 +122,8 @@ def to_keras_nlp(model: Task) -> Any:
 def _classifier(model: Task, backbone: Any) -> Any:
     for name in filter(model.options.get, ("layer_mix", "both_orders", "default_prompt")):
         raise ValueError(f"keras-nlp's classifier has no {name}.")
-    if not model.classifier.built:
-        raise ValueError("The labels are not known yet. Load the model with `labels=`.")
+    if model.label_set is not None:
+        model.label_set.require_known()
     multi_label = model.options.get("multi_label")
     classifier = _models().BertTextClassifier(
         backbone,
@@ -221,10 +222,6 @@ def _preprocessor(model: Task) -> Any:
         special_tokens_in_strings=True,
     )
     return _models().BertTextClassifierPreprocessor(theirs, sequence_length=model.max_length)
-
-
-def _is_a(thing: Any, *names: str) -> bool:
-    return any(cls.__name__ in names for cls in type(thing).__mro__)
 
 
 def _models() -> Any:

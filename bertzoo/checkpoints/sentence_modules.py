@@ -16,7 +16,7 @@ from bertzoo.text.tokenizer import Tokenizer
 
 MODULES_FILE = "modules.json"
 
-# Up to version 5, each pooling has a key of its own. They are laid side by side in this order.
+# Up to version 5, each pooling has a key of its own. The outputs are concatenated in this order.
 _POOLING_KEYS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
@@ -32,7 +32,7 @@ _ACTIVATIONS = {
     "silu": "torch.nn.modules.activation.SiLU",
     "linear": "torch.nn.modules.linear.Identity",
 }
-# A module's settings that we compute in one way only, and those that we read or need not.
+# Module settings for which we support only one value.
 _REQUIRED = {
     "module_input_name": "sentence_embedding",
     "module_output_name": "sentence_embedding",
@@ -97,7 +97,7 @@ def read_modules(files: Files) -> SentenceModules:
     if kinds != expected + ["Normalize"] * normalize:
         raise ValueError(
             f"{files.name} has the modules {', '.join(kinds)}. bertzoo runs a Transformer, then "
-            'Pooling, any Dense layers and Normalize. Pass task="backbone" for the first alone.'
+            'Pooling, any Dense layers and Normalize. Pass task="backbone" for only the first.'
         )
     transformer = _read_transformer(files.within(listed[0][1]), _TRANSFORMER_REQUIRED)
     if normalize and listed[-1][1]:
@@ -130,7 +130,7 @@ def read_cross_encoder(files: Files) -> SentenceModules:
     if kinds != ["Transformer"]:
         raise ValueError(
             f"{files.name} is a cross-encoder of the modules {', '.join(kinds)}. bertzoo runs a "
-            'Transformer alone. Pass task="backbone" for that, without a head.'
+            'single Transformer. Pass task="backbone" to load that, without a head.'
         )
     settings = _model_settings(files)
     options = _read_prompts(settings) | {"activation_fn": settings.get("activation_fn")}
@@ -141,7 +141,7 @@ def read_cross_encoder(files: Files) -> SentenceModules:
 
 
 def module_files(model: Embedding) -> dict[str, str]:
-    """The text of each file, in the old spelling, which every version reads."""
+    """The text of each file, in the old format, which every version reads."""
     modes = np.ravel(model.pooling).tolist()
     width = model.backbone.config.hidden_size
     pooling: dict[str, Any] = {"word_embedding_dimension": width}
@@ -160,7 +160,7 @@ def module_files(model: Embedding) -> dict[str, str]:
     modules += [("Normalize", None)] * model.normalize
 
     prompts = dict(model.prompts)
-    if prompt := model.role_prompt("document"):  # `encode_document` overlooks its other names
+    if prompt := model.role_prompt("document"):  # `encode_document` ignores its other names
         prompts["document"] = prompt
     paths = ["", *(f"{index}_{kind}" for index, (kind, _) in enumerate(modules) if index)]
     contents = {
@@ -186,7 +186,7 @@ def module_files(model: Embedding) -> dict[str, str]:
 
 
 def cross_encoder_files(model: Regression) -> dict[str, str]:
-    """For a model with prompts, which CrossEncoder looks for only beside a list of modules."""
+    """For a model with prompts, which CrossEncoder reads only if there is a modules.json."""
     kind = "sentence_transformers.models.Transformer"
     contents = {
         MODULES_FILE: [{"idx": 0, "name": "0", "path": "", "type": kind}],
@@ -211,7 +211,7 @@ def _model_settings(files: Files) -> dict[str, Any]:
 
 
 def _listed(files: Files) -> list[tuple[str, str]]:
-    """Each module's class and folder. A class of another package keeps its full name."""
+    """Each module's class and folder. A class from another package keeps its full name."""
     try:
         listed = [(module["type"], module["path"]) for module in files.json(MODULES_FILE) or [{}]]
     except (KeyError, TypeError):
@@ -231,22 +231,20 @@ def _read_prompts(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_transformer(files: Files, required: dict[str, Any]) -> tuple[int | None, bool]:
-    """Its length limit, and whether it puts texts in lower case."""
+    """Its length limit, and whether it lowercases texts."""
     config: dict[str, Any] = next(filter(None, map(files.json, _TRANSFORMER_FILES)), {})
     known = ("max_seq_length", "do_lower_case", "unpad_inputs", *_ARGUMENTS)
     _check(config, required | dict.fromkeys(_UNSUPPORTED), known, files.name)
     for key in _ARGUMENTS:
         if arguments := sorted(set(config.get(key) or ()) - _HARMLESS_ARGUMENTS):
-            raise ValueError(f"{files.name} sets {arguments[0]} in {key}, which bertzoo lacks.")
+            raise ValueError(f"{files.name} sets {arguments[0]} in {key}, which is unsupported.")
     return config.get("max_seq_length"), config.get("do_lower_case", False)
 
 
 def _read_pooling(files: Files) -> dict[str, Any]:
     config = _module_config(files)
-    sizes = ("embedding_dimension", "word_embedding_dimension")
-    _check(
-        config, {}, (*sizes, "pooling_mode", "include_prompt", *_POOLING_KEYS.values()), files.name
-    )
+    known = ("embedding_dimension", "word_embedding_dimension", "pooling_mode", "include_prompt")
+    _check(config, {}, (*known, *_POOLING_KEYS.values()), files.name)
     old_modes = [mode for mode, key in _POOLING_KEYS.items() if config.get(key)]
     modes = config.get("pooling_mode") or old_modes or "mean"
     modes = ["last" if mode == "lasttoken" else mode for mode in np.ravel(modes).tolist()]
@@ -255,16 +253,12 @@ def _read_pooling(files: Files) -> dict[str, Any]:
 
 def _read_dense(files: Files) -> tuple[tuple[int, str], Tensors]:
     config = _module_config(files)
-    _check(
-        config,
-        _REQUIRED,
-        ("in_features", "out_features", "bias", "activation_function"),
-        files.name,
-    )
+    known = ("in_features", "out_features", "bias", "activation_function")
+    _check(config, _REQUIRED, known, files.name)
     theirs = config.get("activation_function", _ACTIVATIONS["tanh"])
     ours = [name for name, path in _ACTIVATIONS.items() if path == theirs]
     if not ours:
-        raise ValueError(f"{files.name} has the activation {theirs}, which bertzoo does not.")
+        raise ValueError(f"{files.name} has the activation {theirs}, which is unsupported.")
     tensors = {name.removeprefix("linear."): read for name, read in open_tensors(files).items()}
     if not config.get("bias", True):
         tensors["bias"] = functools.partial(np.zeros, config["out_features"])
@@ -283,7 +277,5 @@ def _check(
     for key, value in required.items():
         if config.get(key) not in (value, None):
             raise ValueError(f"{origin} has {key}={config[key]!r}; bertzoo runs {value!r}.")
-    if unknown := [
-        key for key, value in config.items() if value and key not in (*required, *known)
-    ]:
+    if unknown := [key for key in filter(config.get, config) if key not in (*required, *known)]:
         warn(f"These settings of a module of {origin} are ignored: {', '.join(unknown)}.")

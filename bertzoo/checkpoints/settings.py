@@ -55,11 +55,11 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
             raise ValueError(f"{origin} has {key}={settings[key]!r}; bertzoo runs {required!r}.")
     for key in filter(settings.get, _UNSUPPORTED):
         if not (key == "is_causal" and family.defaults.get("causal")):
-            raise ValueError(f"The config.json of {origin} sets {key}, which bertzoo lacks.")
+            raise ValueError(f"The config.json of {origin} sets {key}, which is unsupported.")
     if settings.get("transformers_weights") not in (None, "model.safetensors", _ONLY_OURS):
         raise ValueError(f"{origin} sets transformers_weights; bertzoo reads model.safetensors.")
     names = [*family.config.items(), *((ours, FAMILIES["bert"].config[ours]) for ours in _ALIASED)]
-    known = {*_COMMON_KEYS, *_UNSUPPORTED, *family.required, *family.ignored}
+    known = {*_COMMON_KEYS, *_UNSUPPORTED, *family.required, *family.ignored.split()}
     known |= {theirs for _, theirs in names}
     if unknown := [key for key in settings if key not in known and not key.startswith("_")]:
         warn(f"These settings in the config.json of {origin} are ignored: {', '.join(unknown)}.")
@@ -199,13 +199,8 @@ def write_config(config: TransformerConfig, family: Family) -> Settings:
     settings |= {theirs: fields[ours] for ours, theirs in family.config.items()}
     settings |= {"pad_token_id": config.first_position - 1} if config.first_position else {}
     again = fields["activation"] and read_config(settings, family, "this model")
-    for name in (
-        "activation",
-        "intermediate_size",
-        "embedding_width",
-        "num_segments",
-        "norm_epsilon",
-    ):
+    stated = ("activation", "intermediate_size", "embedding_width", "num_segments", "norm_epsilon")
+    for name in stated:
         if getattr(again, name, None) != getattr(config, name):
             raise ValueError(
                 f"The config.json of {family.model_type} cannot state this model's {name}. "

@@ -1,11 +1,11 @@
-"""A checkpoint's tensors, each read when it is wanted."""
+"""A checkpoint's tensors, loaded lazily."""
 
 import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import ml_dtypes  # noqa: F401  (adds bfloat16 to NumPy)
 import numpy as np
 import safetensors
 
@@ -19,7 +19,7 @@ _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 
 def read_tensors(files: Files, family: Family) -> Tensors:
-    """By their names in the family's tables, whichever spelling the file uses."""
+    """The tensors by their names in the family's tables, whichever naming the file uses."""
     tensors: Tensors = {}
     for stored_name, read in open_tensors(files).items():
         name = stored_name.removeprefix(family.prefix)
@@ -28,19 +28,19 @@ def read_tensors(files: Files, family: Family) -> Tensors:
             raise ValueError(f"{files.name} holds the weight {name} twice.")
         if not re.fullmatch(family.buffers, name):
             tensors[name] = read
-    for usual, special in family.in_classifier.items():  # over any pooler that was left unused
+    for usual, special in family.in_classifier.items():  # replaces any unused pooler
         for kind in ("weight", "bias"):
             if f"{special}.{kind}" in tensors:
                 tensors[f"{usual}.{kind}"] = tensors.pop(f"{special}.{kind}")
     for copy, original in family.tied.items():
-        # A file may keep either. Of two biases transformers uses the copy, and ALBERT's differ.
+        # A file may store either. For tied biases transformers uses the copy; ALBERT's two differ.
         if copy in tensors and (original not in tensors or copy.endswith(".bias")):
             tensors[original] = tensors[copy]
     return tensors
 
 
 def open_tensors(files: Files) -> Tensors:
-    """By the names that they are stored under."""
+    """The tensors by the names that they are stored under."""
     return {name: read for path in _weight_files(files) for name, read in _open(path).items()}
 
 
@@ -62,7 +62,7 @@ def _open(path: Path) -> Tensors:
     try:
         file = safetensors.safe_open(
             path, framework="numpy", backend="pread"
-        )  # a map would count twice
+        )  # a memory map would double the resident memory
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged or cut off: {error}") from None
     return {name: functools.partial(file.get_tensor, name) for name in file.keys()}  # noqa: SIM118

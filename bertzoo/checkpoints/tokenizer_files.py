@@ -14,7 +14,6 @@ from bertzoo.checkpoints.tokenizer_settings import (
     is_byte_level,
     is_word_piece,
 )
-from bertzoo.text.characters import tokenizer_from
 from bertzoo.text.frame import Frame
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import SPECIAL_TOKENS, byte_bpe, word_bpe, word_piece
@@ -38,7 +37,7 @@ def read_tokenizer(files: Files) -> Tokenizer:
         if found := [each for each in spellings if engine.token_to_id(each) is not None]:
             special[role] = found[0]
     settings.apply_to_template(engine, special)
-    return tokenizer_from(engine.to_str(), special, settings.max_length)
+    return Tokenizer(engine.to_str(), special, settings.max_length)
 
 
 def read_vocabulary(path: Path) -> Tokenizer:

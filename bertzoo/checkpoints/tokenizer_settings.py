@@ -19,7 +19,7 @@ NORMALIZER_SETTINGS = {
     "strip_accents": "strip_accents",
     "handle_chinese_chars": "tokenize_chinese_chars",
 }
-# The classes that are only data, less "Tokenizer" and "Fast", and the kind of each.
+# The classes defined by data alone (names without "Tokenizer" and "Fast"), and the kind of each.
 _KINDS = {
     **dict.fromkeys(("Bert", "Electra", "ConvBert", "MobileBert", "SqueezeBert"), "Bert"),
     **dict.fromkeys(("DPRContextEncoder", "DPRQuestionEncoder", "LayoutLM", "Lxmert"), "Bert"),
@@ -50,10 +50,10 @@ class TokenizerSettings:
                 f"{files.name} needs a {name}, which bertzoo does not have. "
                 "Pass one that gives the same ids as `tokenizer=`."
             )
-        # A class of a family has rules of its own. A tokenizer.json by itself is taken as it is.
+        # A family's class applies its own rules. A tokenizer.json by itself is used unchanged.
         self._has_rules = self.kind != "generic" and bool(stated or self._config)
         for key in filter(stated.get, _UNSUPPORTED):
-            raise ValueError(f"The tokenizer of {files.name} sets {key}, which bertzoo lacks.")
+            raise ValueError(f"The tokenizer of {files.name} sets {key}, which is unsupported.")
 
         has_definition = bool(files.get("tokenizer.json"))
         self._is_ours = has_definition and "bertzoo" in self._config
@@ -77,10 +77,8 @@ class TokenizerSettings:
 
     @property
     def special_tokens(self) -> dict[str, str]:
-        """The spelling of each of our roles that the settings name."""
-        return {
-            role: _spelling(self._named[role]) for role in SPECIAL_TOKENS if role in self._named
-        }
+        """The text of each special token that the settings define, by role."""
+        return {role: _content(self._named[role]) for role in SPECIAL_TOKENS if role in self._named}
 
     @property
     def max_length(self) -> int:
@@ -91,7 +89,7 @@ class TokenizerSettings:
         return max(512, self._config.get("max_position_embeddings", 0) - unused)
 
     def apply(self, engine: tokenizers.Tokenizer) -> None:
-        """Set its rules, its added tokens and its side to truncate."""
+        """Set its rules, its added tokens and its truncation side."""
         if self._has_rules:
             self._set_rules(engine)
         self._add_tokens(engine)
@@ -119,8 +117,8 @@ class TokenizerSettings:
         around_one = np.delete(frame.ids, slice(first, closing)).tolist()
         if engine.encode("").ids != around_one and not self._is_ours:
             raise ValueError(
-                f"The tokenizer of {self._origin} begins or ends a text otherwise than a pair, "
-                "which bertzoo cannot do."
+                f"The tokenizer of {self._origin} puts different special tokens around a single "
+                "text and a pair, which bertzoo does not support."
             )
         if frame.segments.any() and self._withholds_segments(engine):
             pair = list(map(engine.id_to_token, frame.ids))
@@ -165,28 +163,28 @@ class TokenizerSettings:
     def _add_tokens(self, engine: tokenizers.Tokenizer) -> None:
         listed = [self._added[at] for at in sorted(self._added, key=int)]
         named = list(filter(None, (dict.fromkeys(_ROLES) | self._named).values()))
-        special = set(map(_spelling, named + self._extra))
+        special = set(map(_content, named + self._extra))
         if engine.get_vocab_size() >= self._config.get("vocab_size", np.inf):
             # Such as an unused bos_token, for which the model has no embedding.
-            named = [each for each in named if engine.token_to_id(_spelling(each)) is not None]
+            named = [each for each in named if engine.token_to_id(_content(each)) is not None]
         known = {token.content for token in engine.get_added_tokens_decoder().values()}
         tokens: dict[str, AddedToken] = {}
         for token in [*listed, *named, *self._extra]:
-            spelling = _spelling(token)
-            if spelling not in known or (isinstance(token, dict) and self._flags_win):
-                tokens.setdefault(spelling, _added_token(token, spelling in special))
+            content = _content(token)
+            if content not in known or (isinstance(token, dict) and self._flags_win):
+                tokens.setdefault(content, _added_token(token, content in special))
         engine.add_tokens(list(tokens.values()))
 
     def _withholds_segments(self, engine: tokenizers.Tokenizer) -> bool:
-        """Whether the model has a second segment, and transformers never gives it one."""
+        """Whether the model has a second segment embedding that transformers never uses."""
         default = self._family.defaults.get("num_segments", 2) if self._family else 0
         if self._config.get("type_vocab_size", default) < 2:
             return False
         if "model_input_names" in self._stated:
             return "token_type_ids" not in self._stated["model_input_names"]
-        # ALBERT's and the generic class stopped giving them in version 5, which writes this key.
+        # ALBERT's and the generic class stopped returning them in version 5, which writes this key.
         is_version_5 = "backend" in self._stated
-        if self._is_alberts(engine):  # pretrained with them, so only a later head can do without
+        if self._is_alberts(engine):  # pretrained with them: only fine-tuned models may omit them
             classes = " ".join(self._config.get("architectures") or [])
             return is_version_5 and bool(re.search("Classification|Answering|Choice", classes))
         return is_version_5 if self.kind == "generic" else self.kind not in (None, "Bert")
@@ -204,13 +202,11 @@ def is_word_piece(engine: tokenizers.Tokenizer) -> bool:
     return isinstance(engine.model, tokenizers.models.WordPiece)
 
 
-def _spelling(token: Token) -> str:
+def _content(token: Token) -> str:
     return token if isinstance(token, str) else token["content"]
 
 
 def _added_token(token: Token, special: bool) -> AddedToken:
     flags = {} if isinstance(token, str) else {key: token[key] for key in _FLAGS if key in token}
     special = special or flags.get("special", False)
-    return AddedToken(
-        _spelling(token), **{"normalized": not special} | flags | {"special": special}
-    )
+    return AddedToken(_content(token), **{"normalized": not special} | flags | {"special": special})

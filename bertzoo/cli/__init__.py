@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sys
 import warnings
 from typing import Any
@@ -20,6 +19,8 @@ from bertzoo.cli import (
     training,
 )
 from bertzoo.cli.printing import one_line
+from bertzoo.notices import UntrainedWarning
+from bertzoo.text.inputs import is_instance
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -70,7 +71,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = _show_warning
     # A command either trains a new head, or refuses it in an error of its own.
-    warnings.filterwarnings("ignore", ".* has no trained ")
+    warnings.simplefilter("ignore", UntrainedWarning)
     try:
         sys.exit(app(prog_name="bertzoo", standalone_mode=False))
     except typer.TyperException as error:
@@ -80,14 +81,22 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # `| head` has enough
     except (ValueError, TypeError, OSError, ImportError, FloatingPointError) as error:
         sys.exit(f"error: {one_line(error)}")
-    except Exception as error:  # each framework has its own class for running out of memory
-        if not re.search(
-            "MemoryError|out of memory|Resource_?Exhausted", repr(error), re.IGNORECASE
-        ):
+    except Exception as error:
+        if not _is_out_of_memory(error):
             raise
         sys.exit(
             "error: Out of memory. Lower --max-length, or --batch-size with more --accumulate."
         )
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or is_instance(error, "torch", "OutOfMemoryError")
+        or is_instance(error, "tensorflow", "errors.ResourceExhaustedError")
+        or "out of memory" in str(error).lower()  # JAX has one class for every fault
+        or "RESOURCE_EXHAUSTED" in str(error)
+    )
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

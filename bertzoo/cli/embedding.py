@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
 from bertzoo.cli.printing import one_line, print_columns, print_json, say
+from bertzoo.data.layout import Layout
 from bertzoo.data.reading import Example, FileReader
 from bertzoo.data.vector_files import (
     check_made_from,
@@ -25,8 +26,8 @@ from bertzoo.text.nearest import unit_rows
 DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
 
 
+@shared.reads(shared.TEXT_FILE)
 def embed(
-    context: Context,
     file: Annotated[Path, Argument(help="A .txt file of one text a line, a table or a folder.")],
     output: Annotated[Path, Option(help="A .npy, or a .parquet of row, text and vector.")],
     model: shared.Model = DEFAULT_EMBEDDER,
@@ -38,18 +39,13 @@ def embed(
     ] = None,
     max_length: shared.MaxLength = None,
     dtype: shared.Dtype = "float32",
-    text: shared.Text = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    skip_missing: shared.SkipMissing = False,
-    extra_cells: shared.ExtraCells = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Write a vector for each text of a file."""
     check_vector_output(output)
     check_not_an_input(output, file)
-    reader = _texts_of(file, context)
+    reader = _texts_of(file, layout)
     embedder = _load(model, dtype, pooling, max_length)
     if prompt is None and prompt_name is None and (prompt := embedder.role_prompt("document")):
         say(f"Each text gets the model's prompt, {prompt!r}.")
@@ -64,8 +60,8 @@ def embed(
     say(f"Wrote {count:,} vectors of {embedder.width} numbers to {output}")
 
 
+@shared.reads(shared.TEXT_FILE)
 def search(
-    context: Context,
     queries: Annotated[list[str], Argument(help="One or more.")],
     corpus: Annotated[Path, Option(help="A .txt file of one text a line, a table or a folder.")],
     vectors: Annotated[
@@ -76,17 +72,12 @@ def search(
     pooling: shared.Pooling = None,
     max_length: shared.MaxLength = None,
     dtype: shared.Dtype = "float32",
-    text: shared.Text = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    skip_missing: shared.SkipMissing = False,
-    extra_cells: shared.ExtraCells = False,
     json: shared.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Show the texts of a file that are closest in meaning to each query."""
-    reader = _texts_of(corpus, context)
+    reader = _texts_of(corpus, layout)
     embedder = _load(model, dtype, pooling, max_length)
     if vectors:
         check_made_from(vectors, reader)
@@ -119,8 +110,8 @@ def search(
         )
 
 
-def _texts_of(path: Path, context: Context) -> FileReader:
-    reader = FileReader(path, shared.layout_from(context.params, None))
+def _texts_of(path: Path, layout: Layout) -> FileReader:
+    reader = FileReader(path, layout)
     if reader.pair:
         raise ValueError(f"{path.name} has pairs: {reader.describe()}. Choose one with --text.")
     return reader

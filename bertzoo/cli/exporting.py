@@ -1,4 +1,4 @@
-"""The command that writes a model for other runtimes."""
+"""The command that exports a model for other runtimes."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +16,10 @@ def export(
     output: Annotated[Path, Option(help="The folder for model.onnx, its tokenizer and labels.")],
     task: Annotated[str | None, Option(help="By default, what the model was trained for.")] = None,
 ) -> None:
-    """Write a model as ONNX, for any batch size and length."""
+    """Export a model to ONNX, for any batch size and length."""
     loaded = bertzoo.presets.load(model, task, dtype="float32")
 
-    from bertzoo.checkpoints.onnx import is_export_of
+    from bertzoo.onnx_export import is_export_of
 
     if (found := model_file_in(output)) and not is_export_of(loaded, output):
         raise FileExistsError(

@@ -1,8 +1,8 @@
-"""The command that writes."""
+"""The text generation command."""
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
@@ -10,31 +10,24 @@ from bertzoo.cli.printing import as_text, print_json
 
 
 def generate(
-    prompts: Annotated[list[str], Argument(help="One or more.")],
+    context: Context,
+    prompts: Annotated[list[str], Argument(help="One or more prompts.")],
     model: shared.Model = "openai-gpt",
     max_new_tokens: Annotated[int, Option(min=1)] = 50,
-    temperature: Annotated[float | None, Option(help="Sample. By default, be greedy.")] = None,
-    top_k: Annotated[int | None, Option(help="Sample among this many tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Sample among this much probability.")] = None,
+    temperature: Annotated[float | None, Option(help="Sample. The default is greedy.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample from the top k tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Nucleus sampling threshold.")] = None,
     repetition_penalty: Annotated[float, Option(help="Over 1 discourages repeats.")] = 1.0,
-    num_beams: Annotated[int, Option(min=1, help="Search with this many beams.")] = 1,
-    stop: Annotated[list[str] | None, Option(help="End before this. Repeat it for more.")] = None,
+    num_beams: Annotated[int, Option(min=1, help="Beam search with this many beams.")] = 1,
+    stop: Annotated[list[str] | None, Option(help="Stop before this text. Repeatable.")] = None,
     seed: Annotated[int | None, Option(min=0)] = None,
     dtype: shared.Dtype = "float32",
     json: shared.Json = False,
 ) -> None:
-    """Carry on each prompt. A single one is printed as it is written."""
+    """Continue each prompt. With a single prompt, the output is streamed."""
     writer = bertzoo.presets.load(model, "generation", dtype=dtype)
-    settings = {
-        "max_new_tokens": max_new_tokens,
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "repetition_penalty": repetition_penalty,
-        "num_beams": num_beams,
-        "stop": stop,
-        "seed": seed,
-    }
+    own = ("prompts", "model", "dtype", "json")
+    settings = {name: value for name, value in context.params.items() if name not in own}
     if len(prompts) == 1 and not json:
         opening = prompts[0]  # held back, so that an error leaves stdout empty
         for part in writer.stream(prompts[0], **settings):

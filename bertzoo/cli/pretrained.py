@@ -36,7 +36,7 @@ def fill_mask(
     dtype: Dtype = "float32",
     json: Json = False,
 ) -> None:
-    """Show the likeliest tokens for each [MASK]."""
+    """Show a masked language model's most likely tokens for each [MASK]."""
     fillings = _load_pretrained(model, dtype).fill_mask(text, top_k)
     if json:
         print_json(filling._asdict() for filling in fillings)
@@ -63,5 +63,5 @@ def next_sentence(
 def _load_pretrained(source: str, dtype: str) -> Any:
     model = bertzoo.presets.load(source, "pretraining", dtype=dtype)
     if not hasattr(model, "fill_mask"):
-        raise ValueError(f"{source} masks no tokens: it is for {model.task}.")
+        raise ValueError(f"{source} is not a masked language model: it is for {model.task}.")
     return model

@@ -86,7 +86,7 @@ def pretrain(
     check_is_own_folder(output, model, *corpus.files, *(validation or ()))
     run = RunFolder(output, seed, tensorboard)
 
-    from bertzoo.checkpoints.kinds import transformer_family
+    from bertzoo.loading import transformer_family
 
     family = transformer_family(model)
     options = _given({"mask_rate": mask_rate, "whole_word": whole_word, "nsp": nsp})
@@ -104,12 +104,12 @@ def pretrain(
     learner.max_length = max_length
 
     learner.learn_vocabulary(corpus)
-    count = len(learner.documents(corpus))
+    count = len(learner.data.documents(corpus))
     run.say(f"Found {count:,} documents in {len(corpus.files):,} files.")
     if not held_out and validation_share and count < 20:
         run.say("That is too few to hold any out for validation.")
         validation_share = 0
-    per_pass = learner.steps_in_epoch(corpus, batch_size, accumulate or 1)
+    per_pass = learner.data.steps_in_epoch(corpus, batch_size, accumulate or 1)
     steps = steps or (epochs or 3) * per_pass
     history = learner.fit(
         corpus,

@@ -46,7 +46,7 @@ class RunFolder:
     """Making one starts the framework, on every device and process."""
 
     def __init__(self, path: Path, seed: int, tensorboard: bool) -> None:
-        from bertzoo.backends import backend
+        from bertzoo.backends.distribution import distribution
         from bertzoo.checkpoints.checkpoint import check_can_save_to
 
         bertzoo.distribute()
@@ -54,7 +54,7 @@ class RunFolder:
         # It seeds Keras's initialisers. Keras's own call would import every framework.
         random.seed(seed)
         self.path, self.checkpoints, self.tensorboard = path, path / "checkpoints", tensorboard
-        self.is_first_process = not backend().replicas().process
+        self.is_first_process = not distribution.replicas().process
 
     def say(self, message: str) -> None:
         if self.is_first_process:

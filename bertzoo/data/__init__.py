@@ -1,1 +1,1 @@
-"""The files that users bring, and the predictions written back. No Keras."""
+"""Reading users' data files and writing predictions. Does not import Keras."""

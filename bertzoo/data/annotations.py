@@ -1,4 +1,4 @@
-"""The records of annotation tools, as flat ones. Doccano's are flat already."""
+"""Flattening the records that annotation tools export. Doccano's are already flat."""
 
 from typing import Any
 
@@ -8,14 +8,14 @@ _PRODIGY_ANSWERS = ("accept", "reject", "ignore")
 
 
 def flattened(record: Any) -> Any:
-    """Any other record stays as it is."""
+    """Flatten a spaCy, Label Studio or Prodigy record. Any other is returned unchanged."""
     match record:
         case [str(text), {"entities": list(spans)}]:  # spaCy's training pairs
             return {"text": text, "entities": spans}
         case {"data": dict(data), "annotations": list(annotations)}:  # Label Studio's JSON
             given = {f"data_{k}" if plain_name(k) in ANY_LABEL else k: it for k, it in data.items()}
             return {"id": record.get("id")} | given | _agreed_answers(annotations)
-        case {"spans": list(spans)}:  # Prodigy's, of which each may have been rejected
+        case {"spans": list(spans)}:  # Prodigy: individual spans may have been rejected
             kept = [it for it in spans if not isinstance(it, dict) or it.get("answer") != "reject"]
             return record | {"spans": kept}
     return record
@@ -34,7 +34,7 @@ def was_rejected(record: dict[str, Any] | None) -> bool:
 
 
 def _agreed_answers(annotations: list[Any]) -> dict[str, Any]:
-    """A field for each question, as in JSON-MIN. None if nobody has answered, or people differ."""
+    """One field per question, as in JSON-MIN. Empty if unanswered or if annotators disagree."""
     done = [
         each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")
     ]

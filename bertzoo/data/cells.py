@@ -1,4 +1,4 @@
-"""What one cell holds: text, a number, or a list that was printed into it."""
+"""Parsing one cell: text, a number, or a list that was written as a string."""
 
 import ast
 import json
@@ -35,7 +35,7 @@ def is_structured(cell: Any) -> bool:
 
 
 def as_cell(value: Any) -> Any:
-    """A value as the text that a person would type for it. Lists and objects keep their shape."""
+    """Convert a value to the text a person would type. Lists and objects keep their structure."""
     if isinstance(value, str):
         return value
     if isinstance(value, list | tuple):
@@ -44,15 +44,15 @@ def as_cell(value: Any) -> Any:
         return {key: as_cell(item) for key, item in value.items()}
     if value is None or value != value:
         return ""
-    if isinstance(value, bytes):  # Parquet from Spark or Impala has text so
+    if isinstance(value, bytes):  # Parquet from Spark or Impala stores text as bytes
         return value.decode(errors="backslashreplace")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def unprinted(cell: Any, where: str) -> Any:
-    """The list or object that JSON, Python or NumPy printed as this text. Else the cell itself.
+    """Parse a list or object printed by JSON, Python or NumPy. Return other cells unchanged.
 
-    NumPy puts no commas between items, so Python's own parser would join its strings.
+    NumPy puts no commas between items, so Python's own parser would concatenate its strings.
     """
     if not (isinstance(cell, str) and is_structured(cell)):
         return cell
@@ -73,7 +73,7 @@ def unprinted(cell: Any, where: str) -> Any:
 
 
 def _items(tokens: Iterator[str], outermost: bool = False) -> list[Any]:
-    """The values up to the bracket that closes them."""
+    """Parse values up to the closing bracket."""
     items: list[Any] = []
     for token in tokens:
         if token in "])}":
@@ -85,7 +85,7 @@ def _items(tokens: Iterator[str], outermost: bool = False) -> list[Any]:
             is_set = inner and inner[1:2] != [...]
             items.append(inner if is_set else dict(zip(inner[::3], inner[2::3], strict=True)))
         elif token == ":":
-            items.append(...)  # no value can be this
+            items.append(...)  # a sentinel: no parsed value equals it
         elif token in "[(":
             items.append(_items(tokens))
         elif re.fullmatch(_OPENING, token):  # array(...) or np.str_(...)

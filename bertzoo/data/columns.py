@@ -1,4 +1,4 @@
-"""Which column is which: by the user's word, by a usual name, or as the only one that fits."""
+"""Choosing each column's role: from the user's options, a common name, or the only match."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ def is_position(column: Column) -> bool:
 
 
 class Chooser:
-    """Chooses columns by all their cells. No column is chosen twice without being asked."""
+    """Chooses columns based on all their cells. A column is reused only if the user asks."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.names = table, [plain_name(name) for name in table.names]
@@ -33,7 +33,7 @@ class Chooser:
         return [at for at in self.free if self.names[at] in names]
 
     def task(self, text: list[int], label: list[int]) -> str | None:
-        """The task that the columns show, if they do. `text` and `label` are those given."""
+        """Infer the task from the columns, if possible. `text` and `label` are user-given."""
         names, profiles = set(self.names), self.table.profiles
         answers = [self.names[at] for at in label] or names - usual.LABELS
         has_answers = {"answer", "answers"} & set(answers)
@@ -43,7 +43,7 @@ class Chooser:
         return "tagging" if has_words or any(map(self._has_spans, label or self.free)) else None
 
     def texts(self, task: str | None, alone: bool) -> tuple[list[int], list[int]]:
-        """The text column and, unless `alone`, the second of a pair if the table is of pairs."""
+        """The text column and, unless `alone`, the second text's column if the table has pairs."""
         if found := self.table.roles.get("text"):
             return self._take(found), []
         free = {self.names[at] for at in self.free}
@@ -56,7 +56,7 @@ class Chooser:
         most = max(profile.filled for profile in profiles)
         others = [at for at in self.free if self.names[at] not in usual.LABELS]
         prose = [at for at in others if profiles[at].is_prose and not profiles[at].is_structured]
-        # Beside prose, a "words" or "tokens" of numbers is a count.
+        # Next to a prose column, a numeric "words" or "tokens" column is a count.
         found = [at for at in self.named(usual.TEXTS) if not (prose and profiles[at].is_numeric)]
         found = self._not_duplicates(found, task)
         full = [at for at in others if 2 * profiles[at].filled >= most]
@@ -74,13 +74,13 @@ class Chooser:
             self._refuse("text", found, "--text, and the second text of a pair with --pair")
         if not alone and (unused := [at for at in unused if at in full]):
             warn(
-                f"The text is {self.table.names[found[0]]!r} alone. To use "
+                f"Only the column {self.table.names[found[0]]!r} is used as the text. To use "
                 f"{self.table.names[unused[0]]!r} too, name both with --text or --pair."
             )
         return self._take(found), []
 
     def named_label(self, task: str | None) -> list[int]:
-        """The label's column if its name or its cells leave no doubt, or else none."""
+        """The label column if its name or its cells identify it, else an empty list."""
         found = self.table.roles.get("label") or []
         if task == "tagging":
             found = found or list(filter(self._has_spans, self.free))
@@ -92,7 +92,7 @@ class Chooser:
         return self._take(found)
 
     def only_label(self, task: str | None) -> list[int]:
-        """The one column left that could be the label."""
+        """The only remaining column that could be the label."""
 
         def fits(at: int) -> bool:
             profile = self.table.profiles[at]
@@ -117,7 +117,7 @@ class Chooser:
         return self._take(found)
 
     def _options(self) -> list[int]:
-        """In the order of their numbers or letters, which is what an answer refers to."""
+        """The option columns, sorted by their numbers or letters, which the answers refer to."""
         found = self._matching(r"(option|choice|ending)(\d+|[a-z])")
         return sorted(found, key=lambda at: (len(self.names[at]), self.names[at]))
 
@@ -125,7 +125,7 @@ class Chooser:
         return [at for at in self.free if re.fullmatch(pattern, self.names[at])]
 
     def _not_duplicates(self, found: list[int], task: str | None) -> list[int]:
-        """Of a text and the list of its words, the one that the tags or spans belong to."""
+        """Given both a text and its word list, keep the one that the tags or spans refer to."""
         lists = [at for at in found if self.table.profiles[at].is_structured]
         if len(found) != 2 or len(lists) != 1:
             return found
@@ -159,7 +159,7 @@ class Chooser:
         return any(re.search(r"[.,]\d*[1-9]", value) for value in values)
 
     def _is_confidence(self, at: int) -> bool:
-        """Whether this is a score beside a class, so that either could be the label."""
+        """Whether this is a score column next to a class column, so either could be the label."""
         classes = ("sentiment", "category", "intent", "topic", "emotion", "polarity")
         return self.names[at] == "score" and bool(self.named(classes))
 
@@ -173,7 +173,7 @@ class Chooser:
             values == list(map(str, range(first, first + profile.counts.total())))
             for first in (0, 1)[: 1 + (profile.filled > 5)]
         )
-        # Prices and the like may all differ too, and so may lists.
+        # Regression targets such as prices may also all be unique, and so may lists.
         return counts_rows or (is_key and task != "regression" and not profile.is_structured)
 
     def _refuse(self, role: str, found: list[int], flag: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""CoNLL and CoNLL-U: a word a line, and an empty line after each sentence."""
+"""CoNLL and CoNLL-U: one word per line, and an empty line after each sentence."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LS
 
 
 def looks_like_conll(path: Path, encoding: str | None, is_for_tagging: bool) -> bool:
-    """Whether a .txt or .tsv file has a word a line, rather than a row of a table."""
+    """Whether a .txt or .tsv file has one word per line, rather than the rows of a table."""
     words, marks, breaks = 0, 0, 0
     for line in read_lines(path, encoding):
         breaks += bool(words and not line.strip())
@@ -35,7 +35,7 @@ def looks_like_conll(path: Path, encoding: str | None, is_for_tagging: bool) -> 
 
 
 def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
-    """A row a sentence. Each cell is a list: one column of the file, for each of its words."""
+    """One row per sentence. Each cell is a list with that column's value for each word."""
     lines = [
         (number, _fields(line) if line.strip() else [])
         for number, line in enumerate(read_lines(path, encoding), start=1)
@@ -54,7 +54,7 @@ def read_conll(path: Path, encoding: str | None, header: bool | None) -> Table:
     seen = set(columns[tags[0]]) if tags else set(columns[-1] if sure else ())
 
     def is_comment(fields: list[str]) -> bool:
-        """A line that starts with # may also be that word, or a hashtag, and its tags."""
+        """A line that starts with # may also be the word "#" or a hashtag, with its tags."""
         if fields is names or not fields[0].startswith("#"):
             return fields is names
         if is_numbered or len(fields) != width or " " in fields[0] or "=" in fields[1:2]:
@@ -102,7 +102,7 @@ def _is_header(fields: list[str]) -> bool:
 
 
 def _roles(columns: list[tuple[str, ...]], header: list[str], first: int) -> tuple[int, list[int]]:
-    """The column of the words, and those that may be of the tags: by name, or by their values."""
+    """The word column and the candidate tag columns, found by name or by their values."""
     names = dict(enumerate(map(plain_name, header[: len(columns)])))
     tags = _tag_columns(columns, first)
     if not (first in tags and any(TagScheme(columns[first]).kinds)):  # a word may be "O" or "I"
@@ -116,7 +116,7 @@ def _roles(columns: list[tuple[str, ...]], header: list[str], first: int) -> tup
 
 
 def _tag_columns(columns: list[tuple[str, ...]], first: int) -> list[int]:
-    """Those of entity tags, less CoNLL-2003's phrase chunks and GermEval's nested entities."""
+    """The entity tag columns, except CoNLL-2003's phrase chunks and GermEval's nested entities."""
     marked, chunks = {}, set()
     for at, column in enumerate(columns[first:], first):
         tags = set(column)

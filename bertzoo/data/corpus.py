@@ -1,4 +1,4 @@
-"""Raw text for pretraining: which files, and which documents are in them."""
+"""Raw text for pretraining: finding the files and splitting them into documents."""
 
 import glob
 import os
@@ -14,7 +14,7 @@ from bertzoo.data.formats import TABLE_SUFFIXES
 from bertzoo.data.layout import Columns, Layout
 from bertzoo.data.lines import format_suffix, has_tabs, read_text_lines
 from bertzoo.data.reading import FileReader
-from bertzoo.notices import did_you_mean
+from bertzoo.notices import check_choice, did_you_mean
 from bertzoo.storage import AnyPath
 from bertzoo.text.sentences import split_sentences
 from bertzoo.text.tokenizer import Tokenizer
@@ -27,16 +27,16 @@ _VOCABULARY_SAMPLE = 50_000_000  # characters
 
 
 class Corpus:
-    """Documents in files of any size, read a little at a time.
+    """Documents in files of any size, streamed from disk.
 
     Args:
         paths: Files, folders and globs. Plain text, JSON Lines and CSV may be gzipped.
         document: What a document is in plain text: a "block" of lines between blank lines, a
             "file" or a "line". In a table it is a record.
-        title: In place of that, a regular expression for the start of a document's first line.
-        text: A table's column of text, if that is unclear.
-        encoding: If not UTF-8.
-        cache_dir: Where the tokens are kept. By default ~/.cache/bertzoo, or $BERTZOO_CACHE.
+        title: Instead of `document`, a regex for the start of a document's first line.
+        text: A table's text column, if it cannot be inferred.
+        encoding: The files' encoding, if not UTF-8.
+        cache_dir: Where the tokens are cached. By default ~/.cache/bertzoo, or $BERTZOO_CACHE.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Corpus:
         return ("".join(parts).strip() for parts in self.documents())
 
     def documents(self) -> Iterator[Iterable[str]]:
-        """Each document as parts of its text, so that none has to fit in memory."""
+        """Each document as chunks of text, so that none has to fit in memory."""
         for path in self.files:
             if not path.stat().st_size:
                 continue
@@ -91,12 +91,11 @@ class Corpus:
     ) -> Tokenizer:
         """At most `vocab_size` tokens: BERT's "wordpiece" or GPT-1's "bpe". Hangul stays whole."""
         trainers = {"wordpiece": train_word_piece, "bpe": train_bpe}
-        if kind not in trainers:
-            raise ValueError(f"There is no {kind!r} tokenizer. {did_you_mean(str(kind), trainers)}")
+        check_choice("tokenizer", kind, trainers)
         return trainers[kind](self.sample(), vocab_size, lowercase)
 
     def sample(self) -> list[str]:
-        """Sentences from all over the corpus, as many as it takes to learn a vocabulary."""
+        """Sentences sampled evenly from the corpus, enough to learn a vocabulary."""
         sample: list[str] = []
         size, stride = 0, 1
         sentences = (each for parts in self.documents() for each in split_sentences(parts))
@@ -104,7 +103,7 @@ class Corpus:
             if number % stride == 0:
                 sample.append(unicodedata.normalize("NFC", sentence))
                 size += len(sentence)
-                if size > _VOCABULARY_SAMPLE:  # thin it out, to stay spread over the whole corpus
+                if size > _VOCABULARY_SAMPLE:  # subsample, to keep covering the whole corpus
                     sample, stride = sample[::2], 2 * stride
                     size = sum(map(len, sample))
         if not sample:
@@ -112,7 +111,7 @@ class Corpus:
         return sample
 
     def describe(self) -> str:
-        """Its paths in a few words, for a message."""
+        """A short description of the paths, for messages."""
         return f"{self.paths[0]}{' and the rest' * (len(self.paths) > 1)}"
 
     def _records(self, path: Path) -> Iterator[list[str]]:
@@ -121,7 +120,7 @@ class Corpus:
             yield [x if isinstance(x, str) else "\n".join(x)]
 
     def _numbered_parts(self, path: Path) -> Iterator[tuple[int, str]]:
-        """The lines that have text, or parts of long ones, each with its document's number."""
+        """The non-blank lines, or chunks of long ones, each with its document's number."""
         number, begins_line = 0, True
         for part in read_text_lines(path, self.encoding, _LONGEST_PART):
             is_blank = begins_line and not part.strip()
@@ -135,7 +134,7 @@ class Corpus:
 
 
 def _files_at(path: Path) -> list[Path]:
-    """Hidden files and folders are left out unless they are named."""
+    """Hidden files and folders are skipped unless they are named explicitly."""
     pattern = glob.escape(str(path)) if path.exists() else str(path)
     matches = [
         Path(match)

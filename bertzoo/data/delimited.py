@@ -1,7 +1,7 @@
 """CSV and TSV, read so that no row is ever merged with another.
 
-Many published TSV files use `"` as an ordinary character. A reader that takes it for a quote joins
-rows without a word, so the quoting is chosen by its effect on the whole file.
+Many published TSV files use `"` as an ordinary character. A reader that treats it as a quote
+silently merges rows, so the quoting is chosen by its effect on the whole file.
 """
 
 import csv
@@ -58,15 +58,15 @@ def _parse(
 
 
 def _find_separator(path: Path, encoding: str | None) -> str:
-    """The one that splits most of the first rows into the same number of cells.
+    """The separator that splits most of the first rows into the same number of cells.
 
-    Later rows that do not fit it are errors, so it cannot be wrong in silence.
+    Later rows that do not fit it are errors, so a wrong guess cannot go unnoticed.
     """
     sample = list(islice(read_lines(path, encoding), 500))
     if _has_one_name(sample):
         return _NO_SEPARATOR
     fits: dict[str, float] = {}
-    # Prose has a comma on most lines, and is no table for that.
+    # Prose has a comma on most lines, which does not make it a table.
     for separator in "\t" if format_suffix(path) == ".txt" else _SEPARATORS:
         for quoted in (True, False):
             rows = list(_parse(sample, separator, quoted, separator != "\t", strict=False))
@@ -81,7 +81,7 @@ def _find_separator(path: Path, encoding: str | None) -> str:
 
 
 def _has_one_name(lines: list[str]) -> bool:
-    """Whether the header, at the top or under a title, is that of a single column."""
+    """Whether the header, at the top or under a title, names a single column."""
     top = [re.split(f"[{_SEPARATORS}]", line) for line in lines[:6]]
     headers = [
         cells
@@ -104,7 +104,7 @@ def _is_spaced(rows: Callable[..., Iterator[Row]]) -> bool:
         return True
     if len(widths) == 1:
         return False
-    # Only the padding can have kept a quoted cell from being read as one.
+    # If skipping spaces evens out the row widths, padding was hiding the opening quotes.
     return len({len(row.cells) for row in rows(True, True, strict=False)}) < len(widths)
 
 
@@ -120,10 +120,10 @@ def _uses_quotes(path: Path, separator: str, rows: Callable[[bool], Iterator[Row
         raise ValueError(f"{path.name}, {error}. A quote inside quotes must be doubled.") from None
     whole_lines = sum(lines for cells, lines in plain.items() if cells >= width)
     if len(quoted) == 1 < len(plain):
-        return True  # only so are all rows as wide as the header
+        return True  # only with quoting are all rows as wide as the header
     if width < 2 or quoted.total() >= whole_lines or quoted[width] >= count:
         return True
-    # Quotes join lines that would each pass for a row. Among tabs that is chance; among commas it
+    # Quotes join lines that would each be a valid row. In a TSV that is an accident; in a CSV it
     # is what a spreadsheet writes for prose with line breaks.
     if separator != "\t" and count == plain.total():
         warn(f"Quotes in {path.name} join lines: its {count} lines are {quoted.total()} rows.")

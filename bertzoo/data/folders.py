@@ -1,4 +1,4 @@
-"""A folder with one text in each file. For labels, it has one subfolder for each."""
+"""Reading a folder with one text per file and, if it is labelled, one subfolder per label."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from bertzoo.data.lines import format_suffix, read_text_lines
 from bertzoo.data.table import Row, Table
 
-# What systems and archives leave in a folder, and the notes that come with a data set.
+# Metadata files from operating systems and archives, and a data set's README and licence.
 _NOT_DATA = re.compile(
     r"(.*/)?(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)|(readme|licen[cs]e)(\.[^/]*)?$", re.IGNORECASE
 )
@@ -27,12 +27,12 @@ def read_folder(path: Path, encoding: str | None, labelled: bool, other_formats:
         if format_suffix(Path(name)) in other_formats:
             raise ValueError(
                 f"{path / name} is not a text file, and in a folder each file is one text. "
-                "Move it away, or name that file in place of the folder."
+                "Move it out of the folder, or pass that file instead of the folder."
             )
         if labelled and name.count("/") > 1:
             raise ValueError(
-                f"{path} has folders inside folders, such as {Path(name).parent}, so which names "
-                "the label is unclear. Name the folder that has one subfolder for each label."
+                f"{path} has nested folders, such as {Path(name).parent}, so it is unclear which "
+                "is the label. Pass the folder that has one subfolder for each label."
             )
     has_labels = any("/" in name for name in files)
     if labelled and not has_labels:

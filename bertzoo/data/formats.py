@@ -66,10 +66,10 @@ def _open_file(path: Path, layout: Layout, labelled: bool, expected: Collection[
     if is_text and not is_table and not has_tabs(path, encoding):
         if labelled and layout.task == "translation":
             raise ValueError(
-                f"{path.name} has one language. Name the other's file with --targets, or for a "
-                "validation file with --validation-targets."
+                f"{path.name} has only one language. Pass the translations with --targets, or "
+                "for a validation file with --validation-targets."
             )
-        if not labelled:  # a translation stays in line with its source
+        if not labelled:  # translations must stay aligned with their source lines
             return plain_text.read_plain(path, encoding, layout.task == "translation")
     lines = read_delimited(path, encoding, layout.separator)
     return with_header(path, lines, "line", layout.header, expected)

@@ -1,4 +1,4 @@
-"""Finding the header of a sheet of cells, if it has one, under any title."""
+"""Detecting a table's header row, if it has one, below any title rows."""
 
 import re
 from collections import Counter
@@ -18,8 +18,8 @@ _LONGEST_TITLE = 10  # rows
 def with_header(
     path: Path, rows: Rows, unit: str, header: bool | None, expected: Collection[str]
 ) -> Table:
-    """`expected` holds names that the columns are known by, which show the header at once."""
-    # A wrong width cannot pass unseen: a row that does not fit it is an error.
+    """`expected` holds known column names. A row that contains one is taken as the header."""
+    # A wrong width cannot go unnoticed: a row that does not fit it is an error.
     sample = list(islice(filter(_filled, rows()), 1000))
     if not sample:
         raise ValueError(f"{path.name} is empty.")
@@ -45,7 +45,7 @@ def with_header(
         is_named = header or wanted & known(first) or is_surely_a_header(first)
         if is_named or _is_header(first, table, known(first)):
             return table
-    # With no header under it, only an empty line tells a title from an example with a gap in it.
+    # Without a header, only an empty line distinguishes a title from an example with empty cells.
     start = top[max((gap for gap in gaps if gap <= at), default=0)].number
     return Table(path, positions, lambda: _body(rows(), start, width, []), unit)
 
@@ -57,10 +57,10 @@ def _first_of_the_table(
     known: Callable[[Row], set[str]],
     is_surely_a_header: Callable[[Row], bool],
 ) -> int:
-    """The position of the first row that is no title."""
+    """The position of the first row that is not a title."""
 
     def is_title(at: int) -> bool:
-        """It fills few cells, or it has another width and an empty line follows."""
+        """A title fills few cells, or has a different width and an empty line follows."""
         row = top[at]
         if len(row.cells) >= width and known(row) and _filled(row) > 1:
             return False
@@ -70,7 +70,7 @@ def _first_of_the_table(
     first = next((at for at in range(len(top)) if not is_title(at)), 0)
     if is_surely_a_header(top[first]):
         return first
-    # A title may also be as wide as the table. Then only the names under it can tell.
+    # A title may also be as wide as the table. Then only the column names below it reveal it.
     for at in range(first + 1, min(first + 3, len(top))):
         signs = is_surely_a_header(top[at]), at in gaps, not any(map(known, top[first:at]))
         if known(top[at]) and sum(signs) > 1:
@@ -79,7 +79,7 @@ def _first_of_the_table(
 
 
 def _is_header(first: Row, table: Table, names: set[str]) -> bool:
-    """Raises unless the signs agree. `table` is the rest, as it would be under that header."""
+    """Raises if the evidence is ambiguous. `table` is the other rows, read with that header."""
     profiles = table.profiles
     is_unlike = bool(names) or sum(map(is_like_a_name, first.cells)) > 1
     is_like, is_doubtful = _has_sentence(first), False
@@ -98,7 +98,7 @@ def _is_header(first: Row, table: Table, names: set[str]) -> bool:
         elif cell.casefold() in map(str.casefold, profile.counts):
             is_like = True
         elif len(profile.counts) < profile.filled / 2 and len(profiles) > 1:
-            # It may name this column of labels, or be one more of them, as "review" may.
+            # A cell such as "review" may be the label column's name, or just another label.
             is_doubtful = True
             is_only_name = sum(map(is_like_a_name, first.cells)) < 2 and plain_name(cell) in names
             is_like |= is_only_name and plain_name(cell) not in ANY_LABEL
@@ -111,9 +111,9 @@ def _is_header(first: Row, table: Table, names: set[str]) -> bool:
 
 
 def _body(rows: Iterable[Row], start: int, width: int, header: list[str]) -> Iterator[Row]:
-    """Empty rows are passed over, and so is a header that was repeated where files were joined.
+    """Skips empty rows, and headers that are repeated because files were concatenated.
 
-    In a single column, an empty row before the end is a text that is missing.
+    In a one-column table, an empty row before the end is a missing text.
     """
     following = start
     for row in rows:
@@ -128,7 +128,7 @@ def _body(rows: Iterable[Row], start: int, width: int, header: list[str]) -> Ite
 
 
 def _is_from_pandas(row: Row) -> bool:
-    """It leaves the index without a name, and numbers the columns that have none."""
+    """pandas leaves the index column unnamed, and numbers the columns that have no names."""
     numbered = list(map(str, range(len(row.cells))))
     return len(row.cells) > 1 and (is_blank(row.cells[0]) or row.cells == numbered)
 

@@ -17,7 +17,8 @@ def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) ->
     """
     groups = defaultdict(list)
     for position, example in enumerate(x):
-        groups[repr(example[1] if task == "question-answering" else example)].append(position)
+        has_context = task == "question-answering" and isinstance(example, tuple)
+        groups[repr(example[-1] if has_context else example)].append(position)
     labels = _label_lists(y) if task == "classification" else [[]] * len(x)
     counts = Counter(label for row in labels for label in row)
     strata = defaultdict(list)

@@ -1,6 +1,7 @@
-"""From a user's file to the `x` and `y` of a task."""
+"""Reading a user's file into the `x` and `y` of a task."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,8 +42,20 @@ class LabelledFile:
         own = self.table.tag_names.get(self.reader.label[0]) if self.task == "tagging" else None
         return list(own or self.layout.labels or []) or None
 
+    def label_counts(self) -> Counter[Any]:
+        """How often each label, tag or type of span occurs. Other targets are not counted."""
+        if self.task not in ("classification", "tagging"):
+            return Counter()
+        found = (each for row in self.y for each in (row if isinstance(row, list) else [row]))
+        return Counter(each.label if isinstance(each, Span) else each for each in found)
+
+    def labels(self) -> list[Any] | None:
+        """For a new model: in the order of `label_names` if those cover them, else sorted."""
+        found, names = sorted(self.label_counts()), self.label_names
+        return names if names and set(found) <= set(names) else found or None
+
     def require_a_label(self) -> None:
-        """For a model that gives each text one label, an empty list is a missing one."""
+        """For a model that gives each text one label, an empty list is a missing label."""
         kept = [at for at, labels in enumerate(self.y) if labels != []]
         if skipped := len(self.y) - len(kept):
             if not self.layout.skip_missing:
@@ -53,13 +66,13 @@ class LabelledFile:
             self.x, self.y, self.row_numbers = ([part[at] for at in kept] for part in parts)
 
     def _complete(self, examples: list[Example]) -> list[Example]:
-        """Those with a text and a label."""
+        """The examples that have both a text and a label."""
         name, layout, columns = self.table.path.name, self.layout, self.reader.label
         accepted = [each for each in examples if not annotations.was_rejected(each.row.record)]
         if rejected := len(examples) - len(accepted):
             warn(f"Left out {rejected:,} examples of {name} that were rejected or ignored.")
         markers = set() if layout.missing is None else {str(layout.missing)}
-        if self.task not in ("translation", "question-answering"):  # there any text is an answer
+        if self.task not in ("translation", "question-answering"):  # any text is valid there
             cells = [each.row.cells[at] for each in accepted for at in columns]
             markers |= targets.missing_markers(cells) - set(layout.labels or ())
 
@@ -151,7 +164,7 @@ class LabelledFile:
         if is_text and len(self.x) > 2 and all(len(words) == 1 for words in self.x):
             raise ValueError(
                 f"{self.table.path.name} has a word in each row. Name its columns `word` and "
-                "`sentence_id`, so that the sentences can be put together."
+                "`sentence_id`, so that the words can be grouped into sentences."
             )
         tags = targets.as_label_lists(cells, None, where)
         for at, (words, own) in enumerate(zip(self.x, tags, strict=True)):
@@ -200,7 +213,7 @@ def read(
 ) -> tuple[list[Any], list[Any]]:
     """`x, y` for `fit`, from a table, CoNLL, SQuAD, span annotations, fastText or a folder.
 
-    Columns go by name or by position from 0, and are found by themselves where only one fits.
+    Columns are given by name or by position from 0, and are inferred where only one fits.
     `layout` takes `sheet`, `encoding`, `skip_missing` and the other fields of `Layout`.
     """
     file = LabelledFile(path, Layout(text=text, pair=pair, label=label, **layout))

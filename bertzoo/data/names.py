@@ -1,4 +1,4 @@
-"""The names that people give to columns."""
+"""Common column names."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ PAIRS = (
     ("query", "positive"),
 )
 LABELS = _words("label labels goldlabel target class 레이블 라벨")
-# These name the label for one task only: beside a sentiment, a score is not the class.
+# These name the label for one task only: next to a sentiment column, a score is not the class.
 TASK_LABELS = {
     "regression": _words("score"),
     "tagging": _words("tag tags nertag nertags ner upos entities ents spans"),
@@ -32,7 +32,7 @@ TASK_LABELS = {
     "multiple-choice": _words("answer answers"),
 }
 ANY_LABEL = LABELS.union(*TASK_LABELS.values())
-# These show a header, but do not say which column is wanted, and may as well be labels.
+# These suggest a header row, but do not identify the wanted column, and could also be labels.
 _HINTS = _words(
     "id idx index comment content body message title tweet utterance headline description feedback "
     "sentiment category intent topic rating stars emotion polarity source query type post posts "
@@ -46,19 +46,19 @@ def plain_name(name: str) -> str:
 
 
 def role_names(cells: Iterable[str]) -> set[str]:
-    """Those of a row's cells that name a column of texts or of labels."""
+    """The cells of a row that name a text column or a label column."""
     names = set(map(plain_name, cells))
     pairs = {name for pair in PAIRS if names.issuperset(pair) for name in pair}
     return pairs | names & (TEXTS | ANY_LABEL)
 
 
 def usual_names(cells: Sequence[str]) -> set[str]:
-    """Those of a row's cells that are usual names of any column."""
+    """The cells of a row that are common column names of any kind."""
     return role_names(cells) | set(map(plain_name, cells)) & _HINTS
 
 
 def is_like_a_name(cell: str) -> bool:
-    """Such as tweet_text, Email Type or v1."""
+    """Whether a cell looks like a column name, such as tweet_text, Email Type or v1."""
     words = re.findall(r"[A-Z]?[a-z]+|[^\W\d_]+", cell)
     is_numbered = bool(re.fullmatch(r"(?i)(v|x|col|column|field|var)[ _]?\d+", cell.strip()))
     return is_numbered or (len(words) < 4 and bool(usual_names(words[-1:])))

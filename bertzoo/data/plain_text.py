@@ -1,4 +1,4 @@
-"""Files with a text on each line: alone, with fastText's labels, or beside its translation."""
+"""Files with one text per line: plain text, fastText's labelled format, or parallel text."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 
 
 def read_plain(path: Path, encoding: str | None, keeps_blank_lines: bool) -> Table:
-    """Blank lines are no texts, unless `keeps_blank_lines`: then each is a missing one."""
+    """Blank lines are skipped, unless `keeps_blank_lines`: then each is a missing text."""
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(read_text_lines(path, encoding), start=1):
@@ -23,7 +23,7 @@ def read_plain(path: Path, encoding: str | None, keeps_blank_lines: bool) -> Tab
 
 
 def is_fasttext(path: Path, encoding: str | None) -> bool:
-    """Whether the first line begins with a label, or else each of the first ones has one."""
+    """Whether the first line begins with a label, or else each of the first lines has one."""
     top = list(islice(filter(str.strip, read_text_lines(path, encoding)), 10))
     has_labels = len(top) > 1 and all(map(_FASTTEXT_LABEL.search, top))
     return has_labels or "".join(top).lstrip().startswith("__label__")

@@ -1,4 +1,4 @@
-"""A file's examples, one at a time: which columns make the input, and which the label."""
+"""Streaming a file's examples, and choosing the columns for the input and the label."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ class Example(NamedTuple):
 
 
 class FileReader:
-    """Streams every row of a file, also those that lack a text, so that results stay in line.
+    """Streams every row of a file, including those without a text, so that results stay aligned.
 
     `trained_on` is the `columns()` of a model's training file. They are used where this file has
     them and `layout` names no others.
@@ -78,7 +78,7 @@ class FileReader:
     def __iter__(self) -> Iterator[Example]:
         skipped = 0
         for row in self.table.rows():
-            row = self._whole(row)
+            row = self._padded(row)
             absent = self._absent(row.cells)
             # In a single column, a missing text and an empty line look the same.
             if absent and not (self.layout.skip_missing or len(row.cells) == 1):
@@ -92,7 +92,7 @@ class FileReader:
         return (example for example in self if example.x is not None)
 
     def chunks(self, size: int) -> Iterator[list[Example]]:
-        """The rows, `size` texts at a time. The last may be of rows without one."""
+        """The rows, `size` texts at a time. The last chunk may hold only rows without a text."""
         chunk, texts, total = [], 0, 0
         for example in self:
             chunk.append(example)
@@ -107,12 +107,12 @@ class FileReader:
 
     def missing(self, row: Row, what: str, hint: str = "") -> ValueError:
         return ValueError(
-            f"{self.table.where(row.number)} has no {what}. Fill it in, or pass over such rows "
+            f"{self.table.where(row.number)} has no {what}. Fill it in, or skip such rows "
             f"with --skip-missing (skip_missing=True in Python). {hint}".strip()
         )
 
     def columns(self) -> dict[str, Any]:
-        """What a model keeps of its training file, to read the next one alike."""
+        """The column settings that a model stores, to read later files like its training file."""
         names = self.table.names
         chosen = {role: [names[at] for at in getattr(self, role)] for role in ROLES}
         settings = {name: getattr(self.layout, name) for name in _LABEL_SETTINGS}
@@ -125,7 +125,7 @@ class FileReader:
         )
 
     def _check_matches(self, chooser: Chooser) -> None:
-        """Without labels, each row's second text is taken to match its first."""
+        """Without labels, each row's second text is assumed to match its first."""
         if not self.pair:
             raise ValueError("Name the anchor's column with --text and the positive's with --pair.")
         if self.label or (chooser.named(ANY_LABEL) and not self.layout.pair):
@@ -134,8 +134,8 @@ class FileReader:
                 "pair in it is a match, name the columns with --text and --pair alone."
             )
 
-    def _whole(self, row: Row) -> Row:
-        """With one cell for each column."""
+    def _padded(self, row: Row) -> Row:
+        """The row, padded or trimmed to one cell per column."""
         width = len(self.table.names)
         if len(row.cells) == width:
             return row
@@ -157,7 +157,7 @@ class FileReader:
     def _x(self, row: Row) -> Any:
         is_plain = len(self.text) == 1 and not (self.pair or self.options or self._lists)
         if is_plain and isinstance(text := row.cells[self.text[0]], str):
-            return text  # the usual case, which a large file wants quick
+            return text  # fast path for the usual case, which matters in a large file
         cells, where = list(row.cells), self.table.where(row.number)
         for at in self._lists:
             cells[at] = unprinted(cells[at], where)
@@ -179,7 +179,7 @@ class FileReader:
 
         if self.options:
             options = flat(self.options)
-            while options and is_blank(options[-1]):  # this question has fewer
+            while options and is_blank(options[-1]):  # this question has fewer options
                 options.pop()
             return joined(self.text), options
         if self.pair:
@@ -191,13 +191,13 @@ class FileReader:
 def _as_in_training(
     layout: Layout, table: Table, trained_on: Mapping[str, Any], labelled: bool
 ) -> Layout:
-    """`layout`, with the training file's columns for the roles that it leaves open."""
+    """`layout`, with the training file's columns for the roles that it leaves unset."""
     names = set(map(plain_name, table.names))
 
     own = {each for role in ROLES[:-1] for each in trained_on.get(role, ())}
 
     def has(column: str) -> bool:
-        if is_position(column):  # it holds only in a file that is laid out alike
+        if is_position(column):  # a position is valid only in a file with the same layout
             pairs = zip(table.names, table.profiles, strict=True)
             prose = {name for name, profile in pairs if profile.is_prose}
             if trained_on["count"] != len(table.names) or (prose - own and own - prose):
@@ -205,7 +205,7 @@ def _as_in_training(
         return plain_name(column) in names
 
     inputs = {role: trained_on[role] for role in ROLES[:-1] if role in trained_on}
-    if layout.text is not None:  # then only a second text that it does not name is wanted
+    if layout.text is not None:  # then reuse only the second text's column
         inputs = {role: each for role, each in inputs.items() if role == "pair"}
     found = [has(column) for columns in inputs.values() for column in columns]
     if any(found) and not all(found) and layout.text is None and len(inputs["text"]) > 1:

@@ -1,4 +1,4 @@
-"""Files whose columns come named: JSON Lines, JSON, SQuAD and Parquet."""
+"""Formats with named columns: JSON Lines, JSON, SQuAD and Parquet."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +24,7 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
 
 
 def read_json(path: Path, encoding: str | None) -> Table:
-    """SQuAD, records in any of pandas's layouts, or JSON Lines under the name .json."""
+    """SQuAD, records in any of pandas's layouts, or JSON Lines in a .json file."""
     opening = list(islice(filter(str.strip, read_lines(path, encoding)), 2))
     if len(opening) == 2 and opening[0].rstrip().endswith("}") and opening[1].lstrip()[0] == "{":
         return read_json_lines(path, encoding)
@@ -45,11 +45,11 @@ def read_parquet(path: Path) -> Table:
             for batch in parquet.ParquetFile(path).iter_batches(4096):
                 yield from batch.to_pylist()
         except (ArrowException, OSError) as error:
-            raise ValueError(f"{path.name} is not a whole Parquet file: {error}") from None
+            raise ValueError(f"{path.name} is not a complete Parquet file: {error}") from None
 
     def rows() -> Iterator[Row]:
         for number, record in enumerate(records(), 1):
-            # In the datasets library, the class -1 means that there is none.
+            # In the datasets library, the class -1 means no label.
             cells = (None if name in classes and it == -1 else it for name, it in record.items())
             yield Row(number, list(map(as_cell, cells)), record)
 
@@ -76,7 +76,7 @@ def _parse(text: str, where: str) -> Any:
             json.dumps(value, ensure_ascii=False).encode()
         return value
     except UnicodeEncodeError:
-        raise ValueError(f"{where} has half of a surrogate pair, as of a cut emoji.") from None
+        raise ValueError(f"{where} has an unpaired surrogate, such as half of an emoji.") from None
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{where} is not valid JSON: {error}") from None
 
@@ -104,7 +104,7 @@ def _records_in(content: Any) -> list[Any]:
 
 
 def _are_columns(content: dict[str, Any]) -> bool:
-    """Lists of one length, unless they are the words and tags of a single sentence."""
+    """Whether the values are equal-length lists, other than one sentence's words and tags."""
     lengths = {len(each) if isinstance(each, list) else -1 for each in content.values()}
     return len(lengths) == 1 and -1 not in lengths and WORDS.isdisjoint(map(plain_name, content))
 

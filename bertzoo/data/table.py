@@ -16,25 +16,25 @@ _WORDY = re.compile(r"\S\s+\S|[^\x00-\x7f]")
 
 
 class Row(NamedTuple):
-    number: int  # where a person finds it in the file
+    number: int  # its line, row or record number in the file
     cells: list[Any]  # text as it was written, or lists where the format has them
     record: dict[str, Any] | None = None  # with its own types, where the format has them
-    extra_lines: int = 0  # that its cells run on for
+    extra_lines: int = 0  # the further lines that its multi-line cells span
 
 
 @dataclass
 class Profile:
-    """What a column holds, counted over every row."""
+    """Statistics of a column, counted over every row."""
 
     filled: int = 0
     numbers: int = 0
     structured: int = 0  # lists and objects, printed ones too
     wordy: int = 0
     characters: int = 0
-    counts: Counter[str] = field(default_factory=Counter)  # of each value's beginning
+    counts: Counter[str] = field(default_factory=Counter)  # keyed by each value's prefix
 
     def add(self, cells: Iterable[Any]) -> None:
-        texts = list(filter(None, map(str.strip, map(str, cells))))  # a list is seen as printed
+        texts = list(filter(None, map(str.strip, map(str, cells))))  # a list counts as its string
         self.filled += len(texts)
         self.numbers += _count(NUMBER.fullmatch, texts)
         self.structured += _count(is_structured, filter(PRINTED.match, texts))
@@ -68,10 +68,10 @@ class Table:
     names: list[str]  # without a header: "0", "1", ...
     rows: Callable[[], Iterable[Row]]  # each call is a new pass, so no file has to fit in memory
     unit: str = "line"  # what a row's number counts
-    task: str | None = None  # if the format is made for one
-    roles: dict[str, list[int]] = field(default_factory=dict)  # the candidates that it names
-    tag_names: dict[int, list[str]] = field(default_factory=dict)  # of columns of numbered tags
-    files: list[str] | None = None  # in a folder, that of each row
+    task: str | None = None  # if the format implies a task
+    roles: dict[str, list[int]] = field(default_factory=dict)  # columns implied by the format
+    tag_names: dict[int, list[str]] = field(default_factory=dict)  # for columns of integer tags
+    files: list[str] | None = None  # for a folder, the file of each row
 
     def where(self, number: int) -> str:
         if self.files:

@@ -1,4 +1,4 @@
-"""A label column's cells as the `y` of each task."""
+"""Converting a label column's cells to the `y` of each task."""
 
 import math
 import re
@@ -11,23 +11,23 @@ from typing import Any
 from bertzoo.data.cells import is_number
 from bertzoo.notices import warn
 
-Where = Callable[[int], str]  # an example's position to its place in the file
+Where = Callable[[int], str]  # maps an example's index to its location in the file
 
 _INTEGER = re.compile(r"(?!0\d)-?\d+(\.0*)?")  # not 007, which is a code
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
-# What pandas and spreadsheets write for no value, and what may also be a word.
+# What pandas and spreadsheets write for a missing value, then markers that may also be words.
 _NO_VALUE = re.compile(r"NaN|nan|<NA>|#N/A|#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 _NO_NUMBER = re.compile(r"nan|n/?a|null|none|-?inf|#.+", re.IGNORECASE)
 
 
 def label_key(label: Any) -> str:
-    """The same for all spellings of a label."""
+    """A normalised key that is equal for all spellings of a label."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
     return re.sub(r"(?<=[^\W\d]{2})\.$", "", text)
 
 
 def as_labels(rows: list[list[str]]) -> list[list[Any]]:
-    """Integers if all are. Spellings of one label, as Good and good., become the commonest."""
+    """Integers if all labels are. Variants such as "Good" and "good." become the most common."""
     written = Counter(chain.from_iterable(rows))
     tidy = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in written}
     counts = Counter(map(tidy.__getitem__, written.elements()))
@@ -69,7 +69,7 @@ def as_records(cell: Any) -> Any:
 
 
 def named(rows: list[list[Any]], names: list[str] | None, where: Where) -> list[list[Any]]:
-    """With a name in the place of each number."""
+    """Replace each integer label with its name."""
     if not names or not all(isinstance(label, int) for row in rows for label in row):
         return rows
     if {str(label) for row in rows for label in row} <= set(map(str, names)):
@@ -81,7 +81,7 @@ def named(rows: list[list[Any]], names: list[str] | None, where: Where) -> list[
 
 
 def ticked(names: list[str], cells: list[str], where: str) -> list[str]:
-    """The names of the columns that say yes, where each label has a column."""
+    """The labels that are marked yes, in a table with one column per label."""
     marks = [str(cell).strip().casefold().removesuffix(".0") for cell in cells]
     if odd := set(marks) - _YES - _NO:
         raise ValueError(f"{where}: a label's own column must hold 0 or 1, not {odd.pop()!r}.")
@@ -89,18 +89,18 @@ def ticked(names: list[str], cells: list[str], where: str) -> list[str]:
 
 
 def are_scores(cells: list[Any], column: str, where: Where) -> bool:
-    """Whether most cells are numbers and some are not whole. Raises if they could be labels."""
+    """Whether most cells are numbers and some have decimals. Raises if they could be labels."""
     numbers = {cell.strip(): at for at, cell in enumerate(cells) if is_number(cell)}
     is_whole = not any(re.search(r"[.,]\d*[1-9]", each) for each in numbers)
     if is_whole or 2 * sum(map(is_number, cells)) <= len(cells):
         return False
-    is_padded = any(re.search(r"\.\d+00$", each) for each in numbers)  # as no label is: 5.000
+    is_padded = any(re.search(r"\.\d+00$", each) for each in numbers)  # 5.000 is never a label
     if is_padded or re.search("score|similar|rating|value|price|amount", column, re.IGNORECASE):
         return True
     values = Counter(float(each.replace(",", ".")) for each in numbers)
     parts = Counter(part for each in numbers for part in each.split(","))
     for each, at in numbers.items():
-        # 1,2 may be two labels, and 1.10 another than 1.1.
+        # 1,2 may be two labels, and 1.10 a different label from 1.1.
         is_list = "," in each and (not column.isdigit() or max(parts.values()) > 1)
         if is_list or (values[float(each.replace(",", "."))] > 1 and not _INTEGER.fullmatch(each)):
             raise ValueError(
@@ -111,7 +111,7 @@ def are_scores(cells: list[Any], column: str, where: Where) -> bool:
 
 
 def missing_markers(cells: list[Any]) -> set[str]:
-    """The cells that stand for no value. NA, null and none do so only among numbers or booleans."""
+    """The missing-value markers. NA, null and none count only among numbers or booleans."""
     values = {cell.strip() for cell in cells if isinstance(cell, str)} - {""}
     others = {value for value in values if not is_number(value) or re.match(r"0\d", value)}
     others -= {value for value in others if value.casefold() in ("true", "false")}
@@ -138,7 +138,7 @@ def as_scores(cells: list[Any], where: Where) -> list[float]:
 
 
 def as_choices(cells: list[Any], options: list[list[str]], where: Where) -> list[int]:
-    """Indices, from the one way of reading the answers that fits every question."""
+    """Option indices, from the only interpretation of the answers that fits every question."""
     answers = [str(cell).strip() for cell in cells]
     options = [[str(each).strip() for each in own] for own in options]
     numbers = [int(float(each)) if _INTEGER.fullmatch(each) else -9 for each in answers]
@@ -159,9 +159,9 @@ def as_choices(cells: list[Any], options: list[list[str]], where: Where) -> list
     }
     fitting = {tuple(readings[way]): way for way in readings if not misfits[way]}
     if len(fitting) > 1:
-        cure = "numbers from 0" if "be letters" in fitting.values() else "letters"
+        fix = "numbers from 0" if "be letters" in fitting.values() else "letters"
         raise ValueError(
-            f"{where(0)}: the answers could {' or '.join(fitting.values())}. Write them as {cure}."
+            f"{where(0)}: the answers could {' or '.join(fitting.values())}. Write them as {fix}."
         )
     if not fitting:
         at = min(misfits.values(), key=len)[0]
@@ -180,7 +180,7 @@ def as_answers(cell: Any, context: str, where: str) -> Any:
         if isinstance(answer, dict):
             return answer["text"], int(float(answer["answer_start"]))
         text = answer.strip()
-        # The first place that is not inside a longer word, if there is one.
+        # The first occurrence that is not inside a longer word, if there is one.
         whole = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
         return text, whole.start() if whole else context.index(text)
 

@@ -17,7 +17,7 @@ from bertzoo.storage import current_file, remove_drafts, replacing_files
 from bertzoo.text.documents import DocumentFiles, Documents, Sentences, tokenize
 from bertzoo.text.tokenizer import Tokenizer
 
-_LAYOUT = 3  # raise it when the files' layout or the splitting changes
+_LAYOUT = 4  # raise it when the files' layout or the splitting changes
 
 
 def cached_documents(corpus: Corpus, tokenizer: Tokenizer) -> Documents:

@@ -1,6 +1,6 @@
 """Sentence vectors in .npy and Parquet files, written and read a chunk at a time.
 
-Both say what they were made from. Parquet has each text beside its vector. A .npy has a second
+Both record their source texts. Parquet has each text next to its vector. A .npy has a second
 array after the vectors, where `np.load` does not look, with each text's row and checksum.
 """
 
@@ -36,7 +36,7 @@ def write_vectors(
     files: list[str] | None,
 ) -> int:
     """`encoded` has a vector for each of `rows` with a text. Returns how many were written."""
-    chunks = _side_by_side(rows, encoded, width)
+    chunks = _aligned_chunks(rows, encoded, width)
     with replacing_file(path) as draft:
         if _is_parquet(path):
             return _write_parquet(draft, chunks, width, files)
@@ -44,23 +44,23 @@ def write_vectors(
 
 
 def read_vectors(path: Path) -> Iterator[np.ndarray]:
-    """One for each text: the zeros that keep the place of a missing one are left out."""
+    """One for each text: the zero placeholders for missing texts are skipped."""
     try:
         if _is_parquet(path):
             for column in _parquet_column(path, "vector"):
                 yield column.flatten().to_numpy().reshape(len(column), -1)
         else:
             for start in range(0, len(np.load(path, mmap_mode="r")), _ROWS_AT_ONCE):
-                # A map for each chunk, or the pages read would add up in our memory.
+                # A new memory map for each chunk, or the pages read would accumulate in memory.
                 chunk = np.load(path, mmap_mode="r")[start : start + _ROWS_AT_ONCE]
                 if (has_text := chunk.any(axis=1)).any():
                     yield chunk if has_text.all() else chunk[has_text]
     except (ValueError, KeyError, EOFError):
-        raise ValueError(f"{path} is not a whole file of vectors from `bertzoo embed`.") from None
+        raise ValueError(f"{path} is not a complete vector file from `bertzoo embed`.") from None
 
 
 def check_made_from(path: Path, corpus: FileReader) -> None:
-    """Raise unless there is a vector for each text and, where the file says, for that very text."""
+    """Raise unless there is one vector per text, and any stored checksums match the texts."""
     stored, count, changed = sum(map(len, read_vectors(path))), 0, None
     for example, checksum in zip_longest(corpus.with_text(), _checksums(path)):
         count += example is not None
@@ -74,7 +74,7 @@ def check_made_from(path: Path, corpus: FileReader) -> None:
         )
 
 
-def _side_by_side(
+def _aligned_chunks(
     rows: Iterator[Example], encoded: Iterable[np.ndarray], width: int
 ) -> Iterator[Chunk]:
     examples: list[Example] = []
@@ -90,7 +90,7 @@ def _side_by_side(
 
 
 def _checksums(path: Path) -> Iterator[int]:
-    """None are in a file from elsewhere, or in a .npy of bertzoo 0.1."""
+    """A file from another library, or a .npy from bertzoo 0.1, has no checksums."""
     if _is_parquet(path):
         for column in _parquet_column(path, "text"):
             yield from map(_checksum, column.to_pylist())
@@ -127,9 +127,9 @@ def _write_npy(path: Path, chunks: Iterable[Chunk], width: int) -> int:
 
         write_header()
         for examples, vectors in chunks:
-            in_line = np.zeros((len(examples), width), "<f4")
-            in_line[np.array([x is not None for _, x in examples], bool)] = vectors
-            in_line.tofile(file)
+            aligned = np.zeros((len(examples), width), "<f4")
+            aligned[np.array([x is not None for _, x in examples], bool)] = vectors
+            aligned.tofile(file)
             count += len(examples)
             for row, x in examples:
                 sources.extend(() if x is None else (row.number, _checksum(x)))

@@ -1,4 +1,4 @@
-"""A table with a word in each row, as one with a sentence in each."""
+"""Converting a table with one word per row into one with one sentence per row."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,11 +22,11 @@ def names_sentences(names: list[str]) -> bool:
 
 
 def as_sentences(table: Table, is_for_tagging: bool, text: Sequence[Column]) -> Table:
-    """The table itself, unless it has a word in each row and is meant for tagging."""
+    """Group the rows into sentences if this is a tagging table with one word per row."""
     names = list(map(plain_name, table.names))
     profiles = table.profiles
     tagged = [at for at, profile in enumerate(profiles) if _holds_tags(profile)]
-    # Only beside entity tags can a column of any other name be taken for words.
+    # A column with any other name is treated as words only if the table has entity tags.
     words = Chooser(table).given(text) if tagged else []
     words = words or [at for at, name in enumerate(names) if name in {*WORDS, "form"}]
     words = words or [at for at, name in enumerate(names) if name in TEXTS and tagged]
@@ -38,7 +38,7 @@ def as_sentences(table: Table, is_for_tagging: bool, text: Sequence[Column]) -> 
         keys = [at for at in others if at not in tagged and _comes_in_runs(table, at)]
     keys = [at for at in keys if profiles[at].filled]
     has_sentence_key = any(not names[at].startswith("doc") for at in keys)
-    # A word beside its whole sentence may also be an example to classify.
+    # A word next to its whole sentence may also be an example to classify.
     ids = [at for at in keys if profiles[at].characters < 20 * profiles[at].filled]
     is_numbered = any(_comes_in_runs(table, at) for at in ids)
     if any(each.is_structured for each in profiles) or not (
@@ -47,7 +47,7 @@ def as_sentences(table: Table, is_for_tagging: bool, text: Sequence[Column]) -> 
         return table
 
     def sentences() -> Iterator[list[Row]]:
-        """A new value in a key begins one, since some files give it on the first word alone."""
+        """A new key value starts a sentence, since some files give it only on the first word."""
         sentence: list[Row] = []
         current: dict[int, str] = {}
         for row in table.rows():
@@ -79,7 +79,7 @@ def as_sentences(table: Table, is_for_tagging: bool, text: Sequence[Column]) -> 
 
 
 def _comes_in_runs(table: Table, at: int) -> bool:
-    """Whether a column's equal values are together, as a sentence's id is and a word's is not."""
+    """Whether a column's equal values are contiguous, like sentence ids and unlike word ids."""
     values = [str(row.cells[at]).strip() for row in table.rows() if at < len(row.cells)]
     runs = [value for value, _ in groupby(filter(None, values))]
     return 1 < len(set(runs)) == len(runs) < len(values)

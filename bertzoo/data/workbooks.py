@@ -20,7 +20,7 @@ def read_sheet(path: Path, sheet: str | int | None) -> list[Row]:
             for name in workbook.sheet_names
         }
     except CalamineError as error:
-        raise ValueError(f"{path.name} is not a workbook that can be read: {error}") from None
+        raise ValueError(f"{path.name} is not a readable workbook: {error}") from None
     if sheet is None:
         chosen = [name for name, each in sheets.items() if each.height] or list(sheets)[:1]
         tables = [name for name in chosen if not _is_a_note(sheets[name])]
@@ -33,11 +33,11 @@ def read_sheet(path: Path, sheet: str | int | None) -> list[Row]:
     values = as_cell(sheets[chosen[0]].to_python(skip_empty_area=False))
     rows = [Row(at, cells) for at, cells in enumerate(values, 1) if any(map(str.strip, cells))]
     used = [at for row in rows for at, cell in enumerate(row.cells) if cell.strip()]
-    if len(set(used)) == 1:  # a single column, wherever it stands
+    if len(set(used)) == 1:  # a single column, at any position
         return [Row(row.number, [row.cells[used[0]]]) for row in rows]
     return rows
 
 
 def _is_a_note(sheet: Any) -> bool:
-    """A few lines with no header, such as a "Read me"."""
+    """Whether a sheet is only a few lines with no header, such as a "Read me"."""
     return sheet.height < 10 and not any(usual_names(row) for row in as_cell(sheet.to_python()))

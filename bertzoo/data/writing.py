@@ -21,9 +21,9 @@ def check_output(path: Path) -> None:
 
 
 def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    """Stream the records, which all have the same keys. The file appears only once it is whole."""
+    """Stream the records, which all have the same keys. The file is written atomically."""
     separator = _SEPARATORS.get(path.suffix.lower())
-    encoding = "utf-8-sig" if separator else "utf-8"  # Excel reads UTF-8 only after a mark
+    encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs a BOM to read UTF-8
     with replacing_file(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
         if separator:
             csv.writer(file, delimiter=separator).writerows(_as_rows(records))
@@ -32,7 +32,7 @@ def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
-    """The names, with a number after any that came before."""
+    """The names, with a numeric suffix on each duplicate."""
     unique: list[str] = []
     for name in names:
         candidates = (name if count == 1 else f"{name}_{count}" for count in itertools.count(1))

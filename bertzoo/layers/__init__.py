@@ -4,48 +4,45 @@ Axes in docstrings: B rows of a batch, L positions in a row, H hidden size, N at
 D width of a head, V vocabulary size.
 """
 
-from bertzoo.layers.alignment import AttentionPooling, BahdanauAttention, LuongAttention
+from typing import Any
+
+from bertzoo import startup
 from bertzoo.layers.attention import SelfAttention
+from bertzoo.layers.attention_pattern import AttentionPattern
 from bertzoo.layers.block import EncoderBlock, FeedForward
-from bertzoo.layers.cache import KeyValueCache
-from bertzoo.layers.decoder import AttentionDecoder
 from bertzoo.layers.embeddings import Embeddings
 from bertzoo.layers.heads import (
     Classifier,
+    LayerMix,
     MaskedTokenHead,
     NextSentenceHead,
     Pooler,
     ReplacedTokenHead,
     VectorHead,
 )
-from bertzoo.layers.mix import LayerMix
 from bertzoo.layers.norm import Norm
 from bertzoo.layers.projection import Projection
-from bertzoo.layers.recurrent import Lstm, ProjectedLstm
-from bertzoo.layers.words import CharacterCnn, Highway, TokenTable
 
 __all__ = [
-    "AttentionDecoder",
-    "AttentionPooling",
-    "BahdanauAttention",
-    "CharacterCnn",
+    "AttentionPattern",
     "Classifier",
     "Embeddings",
     "EncoderBlock",
     "FeedForward",
-    "Highway",
-    "KeyValueCache",
     "LayerMix",
-    "Lstm",
-    "LuongAttention",
     "MaskedTokenHead",
     "NextSentenceHead",
     "Norm",
     "Pooler",
-    "ProjectedLstm",
     "Projection",
     "ReplacedTokenHead",
     "SelfAttention",
-    "TokenTable",
     "VectorHead",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The baselines' layers are building blocks too. They are imported when one is asked for."""
+    if name not in startup.BASELINE_LAYERS.split():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return startup.saved_class(name)

@@ -1,22 +1,49 @@
-"""Multi-head self-attention."""
+"""Multi-head self-attention: softmax(QKᵀ / √d) V.
 
-from collections.abc import Callable
+Axes: B rows, L positions in a row, H hidden size, N heads, D = H / N width of a head.
+"""
+
+import math
 from typing import Any
 
 import keras
+from keras import ops
 
-from bertzoo.backends import Tensor, backend
-from bertzoo.layers.cache import KeyValueCache
-from bertzoo.layers.projection import InputShape, Projection
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.attention_pattern import AttentionPattern
+from bertzoo.layers.base import InputShape, Sublayer
+from bertzoo.layers.projection import Projection
 
-Pick = Callable[[Tensor], Tensor]  # takes the vectors that will be read out of (B, L, H)
+
+def attention_weights(query: Tensor, key: Tensor, pattern: AttentionPattern) -> Tensor:
+    """softmax(QKᵀ / √d), (B, N, L, L). In float32, since half precision is too coarse for it."""
+    scores = kernels.einsum("...QD,...KD->...QK", query / math.sqrt(query.shape[-1]), key)
+    return ops.softmax(scores if pattern.mask is None else ops.where(pattern.mask, scores, -1e30))
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    pattern: AttentionPattern,
+    dropout: float = 0.0,
+    seeds: Any = None,
+) -> Tensor:
+    """For each query, a weighted mean of the values. All four tensors are (B, N, L, D)."""
+    if kernels.fused_attention:  # the same as the lines below, in a framework's own kernel
+        return kernels.fused_attention(query, key, value, pattern, dropout)
+    weights = kernels.dropout(attention_weights(query, key, pattern), dropout, seeds)
+    context = kernels.einsum("...QK,...KD->...QD", ops.cast(weights, value.dtype), value)
+    return ops.cast(context, value.dtype)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class SelfAttention(keras.Layer):
-    """Lets each token gather from the others, in `num_heads` separate ways.
+class SelfAttention(Sublayer):
+    """Each token gathers information from the others, in `num_heads` separate ways.
 
-    `attention_mask` is boolean, broadcasts to (B, 1, L, L), and says which keys a query sees.
+    `attention_mask` says which keys a query sees. It is an `AttentionPattern`, or booleans that
+    broadcast to (B, 1, L, L).
     """
 
     def __init__(
@@ -30,7 +57,7 @@ class SelfAttention(keras.Layer):
         super().__init__(**kwargs)
         self.num_heads, self.dropout = num_heads, dropout
         self.seeds = keras.random.SeedGenerator()
-        # Queries, keys and values side by side: one large product beats three small ones.
+        # Queries, keys and values side by side: one large matmul is faster than three small ones.
         self.qkv = Projection(3 * hidden_size, stddev, dtype=self.dtype_policy, name="qkv")
         self.out = Projection(hidden_size, stddev, dtype=self.dtype_policy, name="out")
 
@@ -38,31 +65,19 @@ class SelfAttention(keras.Layer):
         self.qkv.build(x_shape)
         self.out.build(x_shape)
 
-    def call(
-        self,
-        x: Tensor,
-        attention_mask: Tensor = None,
-        training: bool = False,
-        cache: KeyValueCache | None = None,
-        pick: Pick | None = None,
-    ) -> Tensor:
-        """(B, L, H) to (B, L, H), or to the part of that which `pick` takes.
+    def call(self, x: Tensor, attention_mask: Any = None, training: bool = False) -> Tensor:
+        """(B, L, H) to (B, L, H)."""
+        return self.out(self.context(x, AttentionPattern.of(attention_mask), training))
 
-        With a `cache`, the keys are its T slots: the mask ends in T.
-        """
-        query, key, value = backend().split_heads(self.qkv.call(x), self.num_heads)
-        if cache:
-            mixed = backend().attend_cached((query, key, value), cache, attention_mask)
-        else:
-            dropout = self.dropout if training else 0.0
-            mixed = backend().attend(query, key, value, attention_mask, dropout, self.seeds)
-        mixed = backend().join_heads(mixed)
-        return self.out.call(pick(mixed) if pick else mixed)
+    def context(self, x: Tensor, pattern: AttentionPattern, training: bool) -> Tensor:
+        """What each head has gathered for each token, side by side: (B, L, H)."""
+        query, key, value = kernels.split_heads(self.qkv(x), self.num_heads)
+        # In generation, the KV cache adds the earlier tokens, and then calls the same function.
+        attend = pattern.kv_cache.attend if pattern.kv_cache else scaled_dot_product_attention
+        rate = self.dropout if training else 0.0
+        return kernels.join_heads(attend(query, key, value, pattern, rate, self.seeds))
 
-    def maps(self, x: Tensor, attention_mask: Tensor = None) -> Tensor:
-        """(B, N, L, L): the share of its attention that each query gives each key."""
-        query, key, _ = backend().split_heads(self.qkv.call(x), self.num_heads)
-        return backend().attention_weights(query, key, attention_mask)
-
-    def compute_output_shape(self, x_shape: InputShape) -> InputShape:
-        return x_shape
+    def maps(self, x: Tensor, attention_mask: Any = None) -> Tensor:
+        """The attention weights, (B, N, L, L). They add up to 1 for each query."""
+        query, key, _ = kernels.split_heads(self.qkv(x), self.num_heads)
+        return attention_weights(query, key, AttentionPattern.of(attention_mask))

@@ -1,23 +1,24 @@
-"""The block that a transformer repeats.
+"""The block that a transformer repeats."""
 
-Its parts are run by `call`: on a short text, the checks in Keras's `__call__` would take longer
-than the arithmetic.
-"""
-
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from bertzoo.backends import Tensor, backend
-from bertzoo.layers.attention import Pick, SelfAttention
-from bertzoo.layers.cache import KeyValueCache
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.attention import SelfAttention
+from bertzoo.layers.attention_pattern import AttentionPattern
+from bertzoo.layers.base import InputShape, Sublayer, direct_calls
 from bertzoo.layers.norm import Norm
-from bertzoo.layers.projection import InputShape, Projection
+from bertzoo.layers.projection import Projection
+
+Keep = Callable[[Tensor], Tensor]  # takes the vectors that a head reads out of (B, L, H)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class FeedForward(keras.Layer):
-    """Widens each token's vector, bends it and narrows it again."""
+class FeedForward(Sublayer):
+    """The position-wise feed-forward network: linear, activation, linear."""
 
     def __init__(
         self,
@@ -28,24 +29,21 @@ class FeedForward(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.activation = activation
-        self.up = Projection(intermediate_size, stddev, dtype=self.dtype_policy, name="up")
-        self.down = Projection(hidden_size, stddev, dtype=self.dtype_policy, name="down")
+        dtype = self.dtype_policy
+        self.up = Projection(intermediate_size, stddev, activation, dtype=dtype, name="up")
+        self.down = Projection(hidden_size, stddev, dtype=dtype, name="down")
 
-    def build(self, input_shape: InputShape) -> None:
-        self.up.build(input_shape)
-        self.down.build(self.up.compute_output_shape(input_shape))
+    def build(self, x_shape: InputShape) -> None:
+        self.up.build(x_shape)
+        self.down.build(self.up.compute_output_shape(x_shape))
 
     def call(self, x: Tensor) -> Tensor:
-        return self.down.call(self.up.activated(x, self.activation))
-
-    def compute_output_shape(self, input_shape: InputShape) -> InputShape:
-        return input_shape
+        return self.down(self.up(x))
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class EncoderBlock(keras.Layer):
-    """Self-attention, then a feed-forward layer. Each is added to its input and normalised."""
+class EncoderBlock(Sublayer):
+    """Self-attention, then a feed-forward network. Each has a residual connection and a norm."""
 
     def __init__(
         self,
@@ -73,44 +71,22 @@ class EncoderBlock(keras.Layer):
         self.feed_forward_norm = Norm(norm_epsilon, dtype=dtype, name="feed_forward_norm")
 
     def build(self, x_shape: InputShape) -> None:
-        for part in (
-            self.attention,
-            self.attention_norm,
-            self.feed_forward,
-            self.feed_forward_norm,
-        ):
+        for part in self.attention, self.attention_norm, self.feed_forward, self.feed_forward_norm:
             part.build(x_shape)
 
-    def call(
-        self,
-        x: Tensor,
-        attention_mask: Tensor = None,
-        training: bool = False,
-        cache: KeyValueCache | None = None,
-        pick: Pick | None = None,
-    ) -> Tensor:
-        """(B, L, H) to (B, L, H). See `SelfAttention` for the other arguments."""
+    @direct_calls()
+    def call(self, x: Tensor, attention_mask: Any = None, training: bool = False) -> Tensor:
+        """(B, L, H) to (B, L, H). See `SelfAttention` for the mask."""
+        dropout = self._dropout(training)
+        x = self.attention_norm(x + dropout(self.attention(x, attention_mask, training)))
+        return self.feed_forward_norm(x + dropout(self.feed_forward(x)))
 
-        def drop(update: Tensor) -> Tensor:
-            return backend().dropout(update, self.dropout if training else 0, self.seeds)
+    @direct_calls()
+    def call_only(self, keep: Keep, x: Tensor, pattern: AttentionPattern, training: bool) -> Tensor:
+        """`keep(call(...))`, but faster: after attention, tokens do not depend on each other."""
+        dropout, context = self._dropout(training), self.attention.context(x, pattern, training)
+        x = self.attention_norm(keep(x) + dropout(self.attention.out(keep(context))))
+        return self.feed_forward_norm(x + dropout(self.feed_forward(x)))
 
-        gathered = self.attention.call(x, attention_mask, training, cache, pick)
-        x = self.attention_norm.normalize((pick(x) if pick else x) + drop(gathered))
-        return self.feed_forward_norm.normalize(x + drop(self.feed_forward.call(x)))
-
-    def projections(self) -> list[Projection]:
-        """Its four matrix products."""
-        return [
-            self.attention.qkv,
-            self.attention.out,
-            self.feed_forward.up,
-            self.feed_forward.down,
-        ]
-
-    def advance_seeds(self) -> None:
-        """Move the dropout seeds on as one call in training does."""
-        for seeds in (self.attention.seeds, self.seeds, self.seeds):
-            seeds.next()
-
-    def compute_output_shape(self, x_shape: InputShape) -> InputShape:
-        return x_shape
+    def _dropout(self, training: bool) -> Callable[[Tensor], Tensor]:
+        return lambda x: kernels.dropout(x, self.dropout, self.seeds) if training else x

@@ -1,21 +1,23 @@
-"""From ids to vectors."""
+"""The embedding layer: from ids to vectors."""
 
 from typing import Any
 
 import keras
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.base import InputShape
 from bertzoo.layers.norm import Norm
-from bertzoo.layers.projection import InputShape, normal
+from bertzoo.layers.projection import normal
 
 
 @keras.saving.register_keras_serializable("bertzoo")
 class Embeddings(keras.Layer):
-    """The normalised sum of three learned vectors: what a token is, where, and in which text.
+    """The sum of the token, position and segment embeddings, then a norm and dropout.
 
-    GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`). A model with
-    one segment gives it to both texts of a pair. Position 0 is row `first_position` of its table.
+    GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`). With only one
+    segment embedding, both texts of a pair get it. Position 0 is row `first_position` of its table.
     """
 
     def __init__(
@@ -35,15 +37,13 @@ class Embeddings(keras.Layer):
         self.max_positions, self.num_segments = max_positions, num_segments
         self.dropout, self.stddev, self.first_position = dropout, stddev, first_position
         self.seeds = keras.random.SeedGenerator()
-        self.norm = (
-            None
-            if norm_epsilon is None
-            else Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
-        )
+        self.norm = None
+        if norm_epsilon is not None:
+            self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
 
     def build(self, token_ids_shape: InputShape) -> None:
         def table(name: str, rows: int) -> keras.Variable:
-            # Without autocast, only the rows looked up are rounded, and not the whole table.
+            # Without autocast, only the rows looked up are cast, and not the whole table.
             shape = (rows, self.hidden_size)
             return self.add_weight(shape, normal(self.stddev), name=name, autocast=False)
 
@@ -70,22 +70,26 @@ class Embeddings(keras.Layer):
                     f"Rows of {token_ids.shape[1]} tokens are longer than this model's "
                     f"{self.max_positions} positions."
                 )
-            position_ids = columns(token_ids)
-        lookups = [(self.tokens, token_ids), (self.positions, position_ids + self.first_position)]
+            position_ids = row_positions(token_ids)
+        x = _look_up(self.tokens, token_ids)
         if self.num_segments:
-            lookups.insert(1, (self.segments, segment_ids))
-        x = sum(backend().take_rows(table.value, ops.cast(ids, "int32")) for table, ids in lookups)
+            x = x + _look_up(self.segments, segment_ids)
+        x = x + _look_up(self.positions, position_ids + self.first_position)
         x = ops.cast(x, self.compute_dtype) if self.norm is None else self.norm(x)
-        return backend().dropout(x, self.dropout if training else 0, self.seeds)
+        return kernels.dropout(x, self.dropout if training else 0, self.seeds)
 
-    def score(self, x: Tensor) -> Tensor:
-        """The way back: (..., H) to float32 logits (..., V), by likeness to each token's vector."""
-        return backend().score_rows(x, self.tokens.value, ops.zeros(self.vocab_size))
+    def logits(self, x: Tensor) -> Tensor:
+        """The tied output layer: (..., H) to a float32 logit for each token, (..., V)."""
+        return kernels.tied_logits(x, self.tokens.value, ops.zeros(self.vocab_size))
 
     def compute_output_shape(self, token_ids_shape: InputShape) -> InputShape:
         return (*token_ids_shape, self.hidden_size)
 
 
-def columns(token_ids: Tensor) -> Tensor:
+def _look_up(table: keras.Variable, ids: Tensor) -> Tensor:
+    return kernels.gather(table.value, ops.cast(ids, "int32"))
+
+
+def row_positions(token_ids: Tensor) -> Tensor:
     """(1, L): 0, 1, 2 ... Counted, since the ONNX exporter has no `arange` of a free length."""
     return ops.cumsum(ops.ones_like(token_ids[:1], "int32"), axis=1) - 1

@@ -6,10 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.base import InputShape
 from bertzoo.layers.norm import Norm
-from bertzoo.layers.projection import InputShape, Projection
-from bertzoo.notices import did_you_mean
+from bertzoo.layers.projection import Projection
+from bertzoo.notices import check_choice
 
 _VECTOR_ACTIVATIONS = ("tanh", "relu", "gelu", "silu", "linear")
 
@@ -41,14 +43,10 @@ class Head(Projection):
 
 @keras.saving.register_keras_serializable("bertzoo")
 class Pooler(Head):
-    """Sums up a text from the vector of its first token, [CLS]: (B, H) to (B, H)."""
+    """One vector for a text, from that of its first token, [CLS]: (B, H) to (B, H)."""
 
     def __init__(self, units: int, activation: str = "tanh", **kwargs: Any) -> None:
-        super().__init__(units, **kwargs)
-        self.activation = activation
-
-    def call(self, x: Tensor) -> Tensor:
-        return self.activated(x, self.activation)
+        super().__init__(units, activation=activation, **kwargs)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -61,22 +59,17 @@ class Classifier(Head):
         self.seeds = keras.random.SeedGenerator()
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return super().call(backend().dropout(x, self.dropout if training else 0, self.seeds))
+        return super().call(kernels.dropout(x, self.dropout if training else 0, self.seeds))
 
 
 @keras.saving.register_keras_serializable("bertzoo")
 class VectorHead(Head):
-    """Takes a text's vector to one of `units` numbers, in float32."""
+    """A dense layer on a sentence vector, in float32."""
 
     def __init__(self, units: int, activation: str = "tanh", **kwargs: Any) -> None:
-        super().__init__(units, **{**kwargs, "dtype": "float32"})
-        if activation not in _VECTOR_ACTIVATIONS:
-            hint = did_you_mean(str(activation), _VECTOR_ACTIVATIONS)
-            raise ValueError(f"The activation {activation!r} is unknown. {hint}")
-        self.activation = activation
-
-    def call(self, x: Tensor) -> Tensor:
-        return keras.activations.get(self.activation)(super().call(x))
+        super().__init__(units, activation=activation, **{**kwargs, "dtype": "float32"})
+        self.activation: str
+        check_choice("activation", activation, _VECTOR_ACTIVATIONS)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -89,7 +82,7 @@ class NextSentenceHead(Head):
 
 @keras.saving.register_keras_serializable("bertzoo")
 class MaskedTokenHead(keras.Layer):
-    """Scores every token of the vocabulary by its likeness to a transformed hidden vector."""
+    """The masked language model's head: linear, activation, norm, then the tied embeddings."""
 
     def __init__(
         self,
@@ -99,10 +92,10 @@ class MaskedTokenHead(keras.Layer):
         norm_epsilon: float = 1e-12,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{**kwargs, "autocast": False})  # or the tied table would be rounded
-        self.vocab_size, self.activation = vocab_size, activation
-        self.transform = Head(embedding_size, dtype=self.dtype_policy, name="transform")
-        self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
+        super().__init__(**{**kwargs, "autocast": False})  # or the tied table would be cast
+        self.vocab_size, dtype = vocab_size, self.dtype_policy
+        self.transform = Head(embedding_size, activation=activation, dtype=dtype, name="transform")
+        self.norm = Norm(norm_epsilon, dtype=dtype, name="norm")
 
     def build(self, x_shape: InputShape) -> None:
         self.transform.build(x_shape)
@@ -111,10 +104,10 @@ class MaskedTokenHead(keras.Layer):
 
     def call(self, x: Tensor, token_embeddings: Tensor, training: bool = False) -> Tensor:
         """(..., H) to float32 logits (..., V), tied to `token_embeddings`, one row a token."""
-        x = self.norm(backend().activate(self.transform(x), self.activation))
+        x = self.norm(self.transform(x))
         # Half precision is fine for a gradient, but would show in an answer's probability.
         x = x if training else ops.cast(x, "float32")
-        return backend().score_rows(x, token_embeddings, self.bias.value)
+        return kernels.tied_logits(x, token_embeddings, self.bias.value)
 
     @property
     def trained(self) -> bool:
@@ -128,8 +121,8 @@ class ReplacedTokenHead(keras.Layer):
 
     def __init__(self, hidden_size: int, activation: str = "gelu", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.activation = activation
-        self.transform = Head(hidden_size, dtype=self.dtype_policy, name="transform")
+        dtype = self.dtype_policy
+        self.transform = Head(hidden_size, activation=activation, dtype=dtype, name="transform")
         self.verdict = Head(1, dtype="float32", name="verdict")
 
     def build(self, input_shape: InputShape) -> None:
@@ -138,9 +131,26 @@ class ReplacedTokenHead(keras.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         """(..., H) to float32 logits (...)."""
-        return self.verdict(backend().activate(self.transform(x), self.activation))[..., 0]
+        return self.verdict(self.transform(x))[..., 0]
 
     @property
     def trained(self) -> bool:
         """False until training has moved its weights."""
         return self.transform.trained
+
+
+@keras.saving.register_keras_serializable("bertzoo")
+class LayerMix(keras.Layer):
+    """A learned weighted mean of `count` layers' outputs, times a learned scale, as in ELMo."""
+
+    def __init__(self, count: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.count = count
+
+    def build(self, input_shape: Any) -> None:
+        self.logits = self.add_weight((self.count,), "zeros", name="logits")
+        self.scale = self.add_weight((1,), "ones", name="scale")
+
+    def call(self, states: list[Tensor]) -> Tensor:
+        shares = ops.softmax(self.logits) * self.scale
+        return sum(shares[index] * state for index, state in enumerate(states))

@@ -1,11 +1,12 @@
-"""From one vector a token to one a text."""
+"""Pooling: from one vector for each token to one for each text."""
 
 import math
 
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
-from bertzoo.layers.embeddings import columns
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.embeddings import row_positions
 
 POOLINGS = ("cls", "mean", "max", "last")
 
@@ -24,8 +25,8 @@ def _pool_padded(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
         return x[:, skip]
     real = ops.cast(inputs.get("padding_mask", ops.ones_like(inputs["token_ids"])), "bool")
     if mode == "last":
-        last = ops.max(ops.where(real, columns(real), 0), axis=1, keepdims=True)
-        return backend().take_in_rows(x, last)[:, 0]
+        last = ops.max(ops.where(real, row_positions(real), 0), axis=1, keepdims=True)
+        return kernels.gather_positions(x, last)[:, 0]
     x, real = x[:, skip:], real[:, skip:, None]
     count = ops.sum(ops.cast(real, x.dtype), axis=1)
     if mode == "max":
@@ -36,7 +37,7 @@ def _pool_padded(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
 def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> Tensor:
     slots, tokens = inputs["first_tokens"], ops.reshape(x, (-1, x.shape[-1]))
     if mode == "cls":
-        return backend().take_rows(tokens, ops.maximum(slots, 0) + skip)
+        return kernels.gather(tokens, ops.maximum(slots, 0) + skip)
     # Slot n holds sequence n + 1. Sequence 0 is the padding, and takes the skipped tokens too.
     numbers = ops.reshape(
         ops.where(inputs["position_ids"] < skip, 0, inputs["sequence_ids"]), (-1,)
@@ -46,9 +47,7 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
     if mode == "last":
         # Clipped for empty slots, and for the made-up batch that Keras builds on.
         lengths = skip + ops.cast(ops.reshape(count, ops.shape(slots)), "int32")
-        return backend().take_rows(
-            tokens, ops.clip(slots + lengths - 1, 0, ops.shape(tokens)[0] - 1)
-        )
+        return kernels.gather(tokens, ops.clip(slots + lengths - 1, 0, ops.shape(tokens)[0] - 1))
     if mode == "max":
         pooled = ops.where(count > 0, ops.segment_max(tokens, numbers, segments)[1:], 0)
     else:
@@ -57,5 +56,5 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
 
 
 def unit_length(vectors: Tensor) -> Tensor:
-    """A vector of zeros stays so, and has a gradient."""
+    """L2 normalization. A vector of zeros stays zero, and has a gradient."""
     return vectors * ops.rsqrt(ops.maximum(ops.sum(vectors**2, axis=-1, keepdims=True), 1e-24))

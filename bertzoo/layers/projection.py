@@ -1,52 +1,47 @@
-"""The linear map that nearly all of a transformer's time goes into."""
+"""The linear layer, in which a transformer spends nearly all of its time."""
 
 from typing import Any
 
 import keras
 
-from bertzoo.backends import Tensor, backend
-
-InputShape = tuple[int | None, ...]
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.layers.base import InputShape, Sublayer
 
 
 def normal(stddev: float) -> Any:
     """BERT's initialiser. A `stddev` of 0 is quick, for weights that a checkpoint will fill."""
-    return keras.initializers.RandomNormal(stddev=stddev) if stddev else backend().blank
+    return keras.initializers.RandomNormal(stddev=stddev) if stddev else kernels.blank
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class Projection(keras.Layer):
-    """`x @ kernel + bias`: Keras's Dense, on each framework's fastest kernel."""
+class Projection(Sublayer):
+    """`activation(x @ kernel + bias)`: Keras's Dense, on each framework's fastest kernel."""
 
-    def __init__(self, units: int, stddev: float = 0.02, **kwargs: Any) -> None:
+    def __init__(
+        self, units: int, stddev: float = 0.02, activation: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.units, self.stddev = units, stddev
-        self.int8 = False  # whether to round both sides to 8 bits. The weights stay as they are.
+        self.units, self.stddev, self.activation = units, stddev, activation
+        self.int8 = False  # whether it is quantized as it runs. The stored weights stay float32.
 
-    def build(self, input_shape: InputShape) -> None:
-        # The backend rounds the weights itself, so that their gradients can stay in float32.
-        shape = (input_shape[-1], self.units)
+    def build(self, x_shape: InputShape) -> None:
+        # The kernel casts the weights itself, so that their gradients can stay in float32.
+        shape = (x_shape[-1], self.units)
         self.kernel = self.add_weight(
             shape, self.kernel_initializer(), name="kernel", autocast=False
         )
         self.bias = self.add_weight(shape[1:], "zeros", name="bias", autocast=False)
 
     def kernel_initializer(self) -> Any:
-        """What the kernel starts from."""
+        """The initializer of the kernel."""
         return normal(self.stddev)
 
     def call(self, x: Tensor) -> Tensor:
-        return self.activated(x, None)
-
-    def activated(self, x: Tensor, activation: str | None) -> Tensor:
-        """With an activation function, which some kernels apply as they write."""
         weights = self.kernel.value, self.bias.value
-        if self.int8:
-            x = backend().project_int8(x, *weights)
-            return backend().activate(x, activation) if activation else x
-        if activation:
-            return backend().project_activated(x, *weights, activation)
-        return backend().project(x, *weights)
+        if self.int8 and kernels.linear_int8:
+            return kernels.activate(kernels.linear_int8(x, *weights), self.activation)
+        return kernels.linear(x, *weights, self.activation)
 
-    def compute_output_shape(self, input_shape: InputShape) -> InputShape:
-        return (*input_shape[:-1], self.units)
+    def compute_output_shape(self, x_shape: InputShape) -> InputShape:
+        return (*x_shape[:-1], self.units)

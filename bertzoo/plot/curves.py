@@ -1,4 +1,4 @@
-"""How a run went."""
+"""Training and validation curves."""
 
 import csv
 import os
@@ -46,7 +46,7 @@ def history(run: Any, metrics: str | Sequence[str] | None = None) -> Figure:
 
 def _read_log(path: Path) -> dict[str, list[float]]:
     with (path / "log.csv" if path.is_dir() else path).open(encoding="utf-8", newline="") as file:
-        # An epoch that was done again after a kill is logged again.
+        # An epoch that was repeated after an interruption is logged twice. Keep the last.
         rows = list({row["epoch"]: row for row in csv.DictReader(file)}.values())
     names = rows[0] if rows else []
     return {name: [float(row[name].replace("NA", "nan")) for row in rows] for name in names}

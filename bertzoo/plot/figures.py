@@ -1,4 +1,4 @@
-"""What every picture shares: its figure, and labels that show users' text as it is."""
+"""Shared by every plot: the figure, and tick labels that show users' text literally."""
 
 import functools
 import io
@@ -37,7 +37,7 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
 
 
 def label(axis: Any, texts: Sequence[Any], **style: Any) -> None:
-    """One tick a text. A $ in it is a dollar, and not the start of a formula."""
+    """One tick per text. A $ is a literal dollar sign, not the start of a formula."""
     shown = [unicodedata.normalize("NFC", " ".join(str(text).split())) for text in texts]
     shown = [t if len(t) <= _LONGEST_LABEL else t[: _LONGEST_LABEL - 1] + "…" for t in shown]
     if any(map(_HANGUL.search, shown)):
@@ -48,7 +48,7 @@ def label(axis: Any, texts: Sequence[Any], **style: Any) -> None:
 def _hangul_font() -> list[str]:
     if name := _font_with_hangul():
         return [name]
-    _font_with_hangul.cache_clear()  # so that one installed now is found
+    _font_with_hangul.cache_clear()  # so that a font installed later is found
     warn(
         "No installed font has Hangul, so the labels will be boxes. Install NanumGothic "
         "(`apt install fonts-nanum`) or Noto Sans CJK, and draw it again."
@@ -59,7 +59,7 @@ def _hangul_font() -> list[str]:
 
 @functools.cache
 def _font_with_hangul() -> str | None:
-    """Looks at the files, since matplotlib's own list misses a font that is newer than it."""
+    """Scans the font files, since matplotlib's font cache misses newly installed fonts."""
     paths = font_manager.findSystemFonts()
     for path in sorted(paths, key=lambda it: (not re.search("(?i)gothic|sans", it), len(it), it)):
         try:

@@ -19,7 +19,7 @@ def attention(model: Any, text: Any, layers: Any = -1, heads: Any = None) -> Fig
     `layers` and `heads` are each a number from 0, a list of them, or None for all. `heads` may
     also be "mean".
     """
-    if model.task == "translation":
+    if hasattr(model, "translate"):
         return alignment(model, text)
     if not isinstance(text, str | tuple):
         raise TypeError("A picture of attention is of one text or pair.")

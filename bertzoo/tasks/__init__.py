@@ -11,27 +11,7 @@ from bertzoo.tasks.regression import Regression
 from bertzoo.tasks.replaced_tokens import ReplacedTokens
 from bertzoo.tasks.siamese import Siamese
 from bertzoo.tasks.tagging import Tagging
-from bertzoo.tasks.task import Task
-from bertzoo.tasks.translation import Translation
-from bertzoo.tasks.two_way_language_model import TwoWayLanguageModel
-
-TASKS: dict[str, type[Task]] = {
-    cls.task: cls
-    for cls in (
-        Pretraining,
-        ReplacedTokens,
-        Classification,
-        Regression,
-        Tagging,
-        QuestionAnswering,
-        MultipleChoice,
-        Embedding,
-        Generation,
-        Translation,
-        TwoWayLanguageModel,
-        Backbone,
-    )
-}
+from bertzoo.tasks.task import TASKS, Task
 
 __all__ = [
     "TASKS",
@@ -47,6 +27,4 @@ __all__ = [
     "Siamese",
     "Tagging",
     "Task",
-    "Translation",
-    "TwoWayLanguageModel",
 ]

@@ -8,12 +8,12 @@ from keras import ops
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
-from bertzoo.tasks.task import Task
+from bertzoo.inference.inspection import hidden_states
+from bertzoo.tasks.task import Task, register_task
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training.rows import read_rows
 
 
-@keras.saving.register_keras_serializable("bertzoo")
+@register_task
 class Backbone(Task):
     """A backbone and its tokenizer: for `features`, `attention`, and models of your own."""
 
@@ -27,13 +27,12 @@ class Backbone(Task):
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> dict[str, Tensor]:
         return self.backbone(inputs, training=training)
 
-    def predict(self, x: Any, *_: Any, steps: int | None = None, **__: Any) -> dict[str, Any]:
+    def _predict(self, x: Any) -> dict[str, Any]:
         """The backbone's outputs as arrays, with zeros for padding."""
-        x = read_rows(x, most_batches=steps).x
-        sequences, config = self._sequences(x), self.backbone.config
+        sequences, config = self.sequences(x), self.backbone.config
         width = x["token_ids"].shape[1] if isinstance(x, dict) else sequences.lengths.max(initial=1)
-        vectors = self._runner.per_token(
-            "_hidden_states", sequences, config.hidden_size, layers=(-1,)
+        vectors = self.runner.per_token(
+            hidden_states, sequences, config.hidden_size, of=self.backbone, layers=(-1,)
         )
         outputs = {"sequence_output": sequences.pad(vectors, width)}
         if config.pooler:

@@ -2,20 +2,21 @@
 
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
-from keras import ops
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
-from bertzoo.tasks.labelled import Labelled
-from bertzoo.tasks.labels import Label
-from bertzoo.tasks.supervised import softmax
-from bertzoo.tasks.whole_text import WholeText
-from bertzoo.text.inputs import as_texts, is_multi_hot, like_input
+from bertzoo.data.labelled import LabelledFile
+from bertzoo.inference import inspection
+from bertzoo.inference.transfer import BothOrders
+from bertzoo.layers import Classifier
+from bertzoo.tasks.task import FineTuning, register_task
+from bertzoo.text.inputs import are_pairs, as_texts, is_multi_hot, like_input, y_at
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training import scores
+from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
+from bertzoo.training.labels import Label, Labels
+from bertzoo.training.objectives import BinaryCrossEntropy, CrossEntropy
 from bertzoo.training.rows import Rows
 
 
@@ -24,32 +25,48 @@ class Labelling(NamedTuple):
     score: float
 
 
-@keras.saving.register_keras_serializable("bertzoo")
-class Classification(Labelled, WholeText):
-    """A linear layer on the pooled vector. With `multi_label`, each label is its own yes or no."""
+@register_task
+class Classification(FineTuning):
+    """A linear layer on the pooled vector.
+
+    Args:
+        multi_label: Whether each label is its own yes or no.
+        both_orders: Read a pair as (a, b) and as (b, a), and add the two vectors.
+        takes_pairs: Whether the examples are pairs, or None if only some are. `fit` sets it.
+    """
 
     task = "classification"
+    word_weights = inspection.word_weights
 
     def __init__(
         self,
         backbone: BackboneModel,
         tokenizer: Tokenizer,
         multi_label: bool = False,
+        labels: list[Label] | None = None,
+        both_orders: bool = False,
+        takes_pairs: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
-        self.multi_label = multi_label
+        self.multi_label, self.both_orders, self.takes_pairs = multi_label, both_orders, takes_pairs
+        if both_orders:
+            self.readout, self.input_axes = BothOrders(self), ("batch", 2, "length")
+        self.classifier = Classifier(0, backbone.config.head_dropout, name="classifier")
+        self.label_set = Labels(self.classifier, backbone.config.hidden_size, labels)
+        self.objective = BinaryCrossEntropy() if multi_label else CrossEntropy()
+        self.build()
 
-    @property
-    def main_score(self) -> str:
-        """The metric that says which epoch was best."""
-        return "f1" if self.multi_label else "accuracy"
+    def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
+        """Logits, (B, labels)."""
+        self.label_set.require_known()
+        return self.classifier(self.readout(inputs, training), training=training)
 
     def classify(self, text: Any) -> Any:
         """The likeliest label and its probability; if multi-label, all over 0.5, best first."""
-        self._require_trained("classifier")
+        self.require_trained("classifier")
         texts, single = as_texts(text)
-        labels, results = self._labels.values, []
+        labels, results = self.label_set.values, []
         for row in self._predict(texts):
             chosen = np.flatnonzero(row > 0.5) if self.multi_label else [row.argmax()]
             found = [Labelling(labels[at], float(row[at])) for at in chosen]
@@ -58,78 +75,77 @@ class Classification(Labelled, WholeText):
             )
         return like_input(results, single)
 
-    def _meet(self, rows: Rows) -> None:
-        if self.multi_label and is_multi_hot(rows.y):
-            self._meet_labels([range(len(rows.y[0]))])
-        else:
-            self._meet_labels(self._label_lists(rows.y))
+    def _predict(self, x: Any) -> np.ndarray:
+        return self.objective.predictions(self.readout.logits(self.readout.sequences(x)))
 
-    def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        labels = self._labels
-        if self.multi_label:
+    # Training
+
+    def infer_labels(self, rows: Rows) -> None:
+        is_table = self.multi_label and is_multi_hot(rows.y)
+        self.label_set.infer([range(len(rows.y[0]))] if is_table else self._label_lists(rows.y))
+
+    def infer_options(self, rows: Rows) -> None:
+        super().infer_options(rows)
+        self.takes_pairs = are_pairs(rows.x)
+
+    def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+        """The rows, checked and encoded. A target is a label's index, or else multi-hot."""
+        labels = self.label_set
+        if self.multi_label:  # an example with several labels takes the mean of their weights
             targets = self._multi_hot(rows.y)
-            # An example with several labels takes the mean of their weights.
-            by_label, counts = (
-                labels.weights(class_weight, targets.sum(axis=0)),
-                targets.sum(axis=1),
-            )
+            by_label, counts = labels.weights(class_weight, targets.sum(0)), targets.sum(1)
             weights = np.where(counts, targets @ by_label / np.maximum(counts, 1), 1)
+        elif len(labels) < 2:
+            raise ValueError(f"Classification needs two labels or more, not only {labels}.")
         else:
-            if len(labels) < 2:
-                raise ValueError(f"Classification needs two labels or more, not only {labels}.")
-            targets = labels.indices(self._label_lists(rows.y))
-            weights = labels.weights(class_weight, np.bincount(targets, minlength=len(labels)))[
-                targets
-            ]
-        return self._examples_of(rows.x, targets, rows.weights * weights)
+            targets, weights = labels.targets(self._label_lists(rows.y), class_weight)
+        sequences = self.readout.sequences(rows.x)
+        return Examples(sequences, targets, rows.weights * weights, group=self.readout.group)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
+        wanted = "a list of labels" if self.multi_label else "one label, unless multi_label=True"
         for position, labels in enumerate(y):
-            if isinstance(labels, list | tuple | set | np.ndarray) != self.multi_label and not (
-                isinstance(labels, list) and len(labels) == 1
-            ):
-                wanted = (
-                    "a list of labels" if self.multi_label else "one label, unless multi_label=True"
-                )
-                raise TypeError(f"y at position {position} is {labels!r}, but must be {wanted}.")
-        return [
-            labels if self.multi_label or isinstance(labels, list) else [labels] for labels in y
-        ]
+            is_many = isinstance(labels, list | tuple | set | np.ndarray)
+            if is_many != self.multi_label and not (isinstance(labels, list) and len(labels) == 1):
+                raise TypeError(f"{y_at(position)} is {labels!r}, but must be {wanted}.")
+        return [each if self.multi_label or isinstance(each, list) else [each] for each in y]
 
     def _multi_hot(self, y: list[Any]) -> np.ndarray:
-        if is_multi_hot(y) and (width := len(y[0])) == len(self._labels):
+        count = len(self.label_set)
+        if is_multi_hot(y) and (width := len(y[0])) == count:
             return np.array(y, np.float32)
         if is_multi_hot(y) and width > 2:
-            raise ValueError(f"y has {width} columns of 0 and 1, for {len(self._labels)} labels.")
-        lists = self._label_lists(y)
-        targets = np.zeros((len(y), len(self._labels)), np.float32)
-        targets[
-            np.repeat(np.arange(len(y)), list(map(len, lists))), self._labels.indices(lists)
-        ] = 1
+            raise ValueError(f"y has {width} columns of 0 and 1, for {count} labels.")
+        lists, targets = self._label_lists(y), np.zeros((len(y), count), np.float32)
+        targets[np.arange(len(y)).repeat(list(map(len, lists))), self.label_set.indices(lists)] = 1
         return targets
 
-    def _predict(self, x: Any) -> np.ndarray:
-        logits = self._logits(self._orders(x))
-        return np.exp(-np.logaddexp(0, -logits)) if self.multi_label else softmax(logits)
+    def test(self, examples: Examples) -> Evaluation:
+        """The logits and scores for `evaluate`."""
+        targets, logits = examples.targets, self.readout.logits(examples.sequences)
+        return [(targets, logits, examples.weights)], self.objective.scores(targets, logits)
 
-    def _activate(self, logits: Tensor) -> Tensor:
-        return ops.sigmoid(logits) if self.multi_label else ops.softmax(logits)
+    # For the commands
 
-    def _default_loss(self) -> keras.Loss:
+    @classmethod
+    def options_for(cls, file: LabelledFile) -> dict[str, Any]:
+        # Annotation tools write a single label as a list too.
+        is_asked_for = file.layout.multi_label or file.layout.empty_labels or file.reader.label[1:]
+        has_several = any(isinstance(row, list) and len(row) > 1 for row in file.y)
+        return {"labels": file.labels(), "multi_label": bool(is_asked_for) or has_several}
+
+    def adapt_file(self, file: LabelledFile) -> None:
+        if not self.multi_label:
+            file.require_a_label()
+        elif not isinstance(file.y[0], list):
+            if not set(file.y) <= set(self.label_set.values):
+                raise ValueError(
+                    "This model is multi-label. Name the labels' separator with --multi-label."
+                )
+            file.y = [[label] for label in file.y]
+
+    def records(self, x: list[Any]) -> list[dict[str, Any]]:
+        """What `bertzoo predict` writes for each example."""
         if self.multi_label:
-            return keras.losses.BinaryCrossentropy(from_logits=True)
-        return super()._default_loss()
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        if self.multi_label:
-            return [keras.metrics.MeanMetricWrapper(_all_labels_right, name="accuracy")]
-        return super()._default_metrics()
-
-    def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-        if self.multi_label:
-            return scores.multi_label_scores(examples.targets > 0, logits > 0)
-        return scores.class_scores(examples.targets, logits.argmax(axis=1), len(self._labels))
-
-
-def _all_labels_right(y: Tensor, probabilities: Tensor) -> Tensor:
-    return ops.cast(ops.all(ops.equal(y > 0.5, probabilities > 0.5), axis=-1), "float32")
+            return [{"labels": [it._asdict() for it in found]} for found in self.classify(x)]
+        return [found._asdict() for found in self.classify(x)]

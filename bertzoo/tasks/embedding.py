@@ -1,10 +1,9 @@
-"""One vector a text, such that texts of like meaning lie close: SBERT."""
+"""One vector a text, such that texts of similar meaning are close: SBERT."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -12,13 +11,12 @@ from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import VectorHead
 from bertzoo.layers.pooling import POOLINGS, pool, unit_length
-from bertzoo.notices import did_you_mean, progress_bar
-from bertzoo.tasks.task import Task
-from bertzoo.text.inputs import Text, check_count, like_input, texts_in_chunks
+from bertzoo.notices import check_choice, did_you_mean, progress_bar
+from bertzoo.tasks.task import Task, register_task
+from bertzoo.text.inputs import check_count, like_input, prefixed, texts_in_chunks
 from bertzoo.text.nearest import SIMILARITIES, nearest, score_matrix, unit_rows
 from bertzoo.text.sequences import Sequences
-from bertzoo.text.tokenizer import CutCount, Tokenizer
-from bertzoo.training.rows import read_rows
+from bertzoo.text.tokenizer import Tokenizer, TruncationCount
 
 _AT_ONCE = 8192  # texts or vectors
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
@@ -29,7 +27,7 @@ class Hit(NamedTuple):
     score: float
 
 
-@keras.saving.register_keras_serializable("bertzoo")
+@register_task
 class Embedding(Task):
     """Pools the tokens' vectors, then applies any `dense` layers. `bertzoo.Siamese` trains it.
 
@@ -65,13 +63,8 @@ class Embedding(Task):
         super().__init__(backbone, tokenizer)
         modes = [pooling] if isinstance(pooling, str) else list(pooling)
         for mode in modes or [""]:
-            if mode not in POOLINGS:
-                raise ValueError(
-                    f"There is no pooling {mode!r}. {did_you_mean(str(mode), POOLINGS)}"
-                )
-        if trained_for not in SIMILARITIES:
-            hint = did_you_mean(str(trained_for), SIMILARITIES)
-            raise ValueError(f"There is no similarity {trained_for!r}. {hint}")
+            check_choice("pooling", mode, POOLINGS)
+        check_choice("similarity", trained_for, SIMILARITIES)
         if dimensions is not None:
             check_count("dimensions", dimensions)
         self.pooling = modes[0] if len(modes) == 1 else modes
@@ -97,7 +90,7 @@ class Embedding(Task):
     def call(self, inputs: dict[str, Tensor], training: bool = False, skip: int = 0) -> Tensor:
         """Float32 vectors, (B, width)."""
         training = training and self.backbone.trainable
-        x = ops.cast(self.backbone(inputs, training=training)["sequence_output"], "float32")
+        x = ops.cast(self.backbone.encode(inputs, training), "float32")
         vectors = ops.concatenate(
             [pool(x, inputs, mode, skip) for mode in np.ravel(self.pooling)], -1
         )
@@ -134,16 +127,14 @@ class Embedding(Task):
         """`encode`, some thousands of rows at a time, for more vectors than fit in memory."""
         if normalize is False and self.normalize:
             raise ValueError("This model normalises its vectors. Load it with normalize=False.")
-        prefix, cuts = self.prompt_text(prompt, prompt_name), CutCount()
+        prefix, tally = self.prompt_text(prompt, prompt_name), TruncationCount()
         total = len(text) if hasattr(text, "__len__") and not isinstance(text, str) else None
         with progress_bar(total, "text") as bar:
             for texts in texts_in_chunks(text, _AT_ONCE):
-                sequences = self._checked(
-                    self.tokenizer.sequences(prefixed(prefix, texts), cuts=cuts)
-                )
-                vectors = self.vectors(sequences, self.skipped_tokens(prefix), bar)
+                sequences = self.tokenizer.sequences(prefixed(prefix, texts), tally=tally)
+                vectors = self.vectors(self.sequences(sequences), self.skipped_tokens(prefix), bar)
                 yield unit_rows(vectors) if normalize else vectors
-        cuts.warn(self.max_length)
+        tally.warn(self.max_length)
 
     def similarity(self, a: Any, b: Any) -> Any:
         """Each of `a` with each of `b`, by `trained_for`. A single text or vector has no axis."""
@@ -165,10 +156,8 @@ class Embedding(Task):
         hits = [list(map(Hit, *row)) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
         return like_input(hits, single)
 
-    def predict(self, x: Any, *_: Any, steps: int | None = None, **__: Any) -> np.ndarray:
-        """`encode` for Keras's forms of data: texts, padded arrays or a dataset."""
-        x = read_rows(x, most_batches=steps).x
-        return self.vectors(self._sequences(x)) if isinstance(x, dict) else self.encode(x)
+    def _predict(self, x: Any) -> np.ndarray:
+        return self.vectors(self.sequences(x)) if isinstance(x, dict) else self.encode(x)
 
     def check_exportable(self) -> None:
         if not self.pool_prompt and any(self.prompts.values()):
@@ -180,8 +169,8 @@ class Embedding(Task):
     def vectors(self, sequences: Sequences, skip: int = 0, bar: Any = None) -> np.ndarray:
         """`encode` for texts that are tokenised already."""
         for name in self.heads:
-            self._require_trained(name)
-        return self._runner.per_sequence("__call__", sequences, self.width, bar=bar, skip=skip)
+            self.require_trained(name)
+        return self.runner.per_sequence(self, sequences, self.width, bar=bar, skip=skip)
 
     def prompt_text(self, prompt: str | None = None, name: str | None = None) -> str:
         """`prompt`, or else the one that `name` names, or else the default one."""
@@ -223,12 +212,6 @@ class Embedding(Task):
 
     def _joined(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self.width), np.float32), *chunks])
-
-
-def prefixed(prefix: str, texts: list[Text]) -> list[Text]:
-    return [
-        prefix + text if isinstance(text, str) else (prefix + text[0], text[1]) for text in texts
-    ]
 
 
 def _holds_numbers(given: Any) -> bool:

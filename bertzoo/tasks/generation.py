@@ -1,34 +1,33 @@
-"""A language model: each position predicts the next token. Run forward, it writes."""
+"""A causal language model: each position predicts the next token, and so it can generate text."""
 
 import functools
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from bertzoo.backbones import Transformer
-from bertzoo.backends import Tensor, backend, hardware
-from bertzoo.layers import KeyValueCache
-from bertzoo.tasks.cached_reading import CachedReader
-from bertzoo.tasks.sampler_step import sampler_arguments
-from bertzoo.tasks.self_supervised import SelfSupervised, TestText
-from bertzoo.text.decoding import Decoding, beam_search, sample
+from bertzoo.backends import Tensor, hardware
+from bertzoo.backends.kernels import kernels
+from bertzoo.inference.decoding import Decoding, decode
+from bertzoo.inference.kv_cache import KvCacheDecoder, encode_cached
+from bertzoo.inference.sampler_step import sampler_arguments
+from bertzoo.tasks.task import Task, register_task
 from bertzoo.text.documents import Documents
-from bertzoo.text.inputs import as_strings, check_count, like_input
+from bertzoo.text.inputs import as_strings, at_position, check_count, like_input
 from bertzoo.text.spacing import spaced
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
-from bertzoo.training.objectives import Perplexity, tracked_mean
-from bertzoo.training.running_batches import RunningBatches
+from bertzoo.training.corpus_batches import RunningBatches
+from bertzoo.training.corpus_data import CorpusData
+from bertzoo.training.token_objectives import Perplexity, Term, TokenLosses
 
 Stop = str | Sequence[str] | None
 
 
-@keras.saving.register_keras_serializable("bertzoo")
-class Generation(SelfSupervised):
+@register_task
+class Generation(Task):
     """It has no head of its own: the token embeddings score the next token."""
 
     task = "generation"
@@ -38,18 +37,15 @@ class Generation(SelfSupervised):
             raise ValueError("Generation needs a decoder, such as openai-gpt. This is an encoder.")
         super().__init__(backbone, tokenizer)
         self.perplexity = Perplexity()
+        self.objective = TokenLosses(Term(self.perplexity))
+        # Every position has a logit for every token, so `evaluate` takes small batches.
+        self.data = CorpusData(self, self._batches, test_tokens=512)
         self.build()
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """(B, L, V): at each position, the logits of the token after it."""
-        x = self.backbone(inputs, training=training)["sequence_output"]
-        return self.backbone.embeddings.score(x)
-
-    def compute_loss(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None, training: bool = True
-    ) -> Tensor:
-        loss = functools.partial(super().compute_loss, x, training=training)
-        return tracked_mean(loss, self.perplexity, y, y_pred, sample_weight, training)
+        x = self.backbone.encode(inputs, training)
+        return self.backbone.embeddings.logits(x)
 
     def generate(
         self,
@@ -60,7 +56,7 @@ class Generation(SelfSupervised):
         seed: int | None = None,
         **decoding: Any,
     ) -> Any:
-        """The text that carries on the prompt, with its leading space.
+        """The text that continues the prompt, with its leading space.
 
         Args:
             stop: One text or several. The result ends before the first that it would hold.
@@ -73,44 +69,26 @@ class Generation(SelfSupervised):
         texts = ["".join(self._pieces(*each)) for each in zip(prompts, outputs, strict=True)]
         return like_input([_before_stop(text, stop) for text in texts], single)
 
-    def generate_ids(
-        self,
-        prompt: Any,
-        max_new_tokens: int = 50,
-        *,
-        stop: Stop = None,
-        seed: int | None = None,
-        **decoding: Any,
-    ) -> Any:
+    def generate_ids(self, prompt: Any, max_new_tokens: int = 50, **settings: Any) -> Any:
         """Like `generate`, but the new tokens' ids, those of a stop text included."""
         prompts, single = as_strings(prompt, "prompt")
-        settings = Decoding(max_new_tokens=max_new_tokens, **decoding)
         results: list[list[int]] = [[] for _ in prompts]
-        for members, outputs in self._decode(prompts, settings, stop, seed):
+        for members, outputs in self._decode(prompts, max_new_tokens, **settings):
             for member, output in zip(members, outputs, strict=True):
                 results[member] = output
         return like_input(results, single)
 
-    def stream(
-        self,
-        prompt: str,
-        max_new_tokens: int = 50,
-        *,
-        stop: Stop = None,
-        seed: int | None = None,
-        **decoding: Any,
-    ) -> Iterator[str]:
+    def stream(self, prompt: str, max_new_tokens: int = 50, **settings: Any) -> Iterator[str]:
         """The text of `generate` in parts, as it is written. A beam search has only one."""
         if not isinstance(prompt, str):
             raise TypeError(f"`stream` takes one string, not a {type(prompt).__name__}.")
-        settings = Decoding(max_new_tokens=max_new_tokens, **decoding)
+        stop = settings.get("stop")
         longest_stop, sent, pieces = max(map(len, _listed(stop)), default=0), 0, []
-        for _, (output,) in self._decode([prompt], settings, stop, seed):
+        for _, (output,) in self._decode([prompt], max_new_tokens, **settings):
             pieces = self._pieces(prompt, output)
             # The next token may change the last two words' spacing, or complete a stop text.
-            settled = _before_stop("".join(pieces), stop)[
-                : max(0, len("".join(pieces[:-2])) - longest_stop)
-            ]
+            certain = max(0, len("".join(pieces[:-2])) - longest_stop)
+            settled = _before_stop("".join(pieces), stop)[:certain]
             if len(settled) > sent:
                 yield settled[sent:]
                 sent = len(settled)
@@ -127,29 +105,22 @@ class Generation(SelfSupervised):
             raise ValueError("There is no prompt.")
         return sampler_arguments(self.backbone, prompts, max(map(len, prompts)) + max_new_tokens)
 
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        raise ValueError("Use generate, or call the model on tensors for logits.")
-
     def _decode(
-        self, prompts: list[str], decoding: Decoding, stop: Stop, seed: int | None
+        self, prompts: list[str], most: int, stop: Stop = None, seed: Any = None, **settings: Any
     ) -> Iterator[tuple[list[int], list[list[int]]]]:
         """Some of the prompts' numbers, and their new tokens so far."""
-        token_ids = self._prompt_ids(prompts, decoding.max_new_tokens)
+        decoding = Decoding(max_new_tokens=most, **settings)
+        token_ids = self._prompt_ids(prompts, most)
         seeds = np.random.SeedSequence(seed).spawn(len(prompts))
         by_length = sorted(range(len(prompts)), key=lambda at: len(token_ids[at]))
         size = max(1, hardware.sequences_per_decoding() // decoding.num_beams)
+        start = self.runner.decoder(self._step)
         for first in range(0, len(prompts), size):
             members = by_length[first : first + size]
             group = [token_ids[at] for at in members]
-            reader = CachedReader(self._runner.decoder("_read"), self.backbone, group, decoding)
-            is_finished = functools.partial(
-                self._has_stopped, [prompts[at] for at in members], stop
-            )
-            if decoding.num_beams > 1:
-                yield members, beam_search(reader, group, decoding, is_finished)
-                continue
-            rngs = [np.random.default_rng(seeds[at]) for at in members]
-            for outputs in sample(reader, group, decoding, rngs, is_finished):
+            decoder = KvCacheDecoder(start, self.backbone, group, decoding)
+            stops = functools.partial(self._has_stopped, [prompts[at] for at in members], stop)
+            for outputs in decode(decoder, group, decoding, [seeds[at] for at in members], stops):
                 yield members, outputs
 
     def _prompt_ids(self, prompts: list[str], more: int) -> list[list[int]]:
@@ -157,7 +128,7 @@ class Generation(SelfSupervised):
             raise ValueError("This model was never trained, so its text would be random.")
         pieces = self.tokenizer.pieces(prompts)
         for position, length in enumerate(pieces.lengths):
-            subject = "The prompt" if len(prompts) == 1 else f"The prompt at position {position}"
+            subject = "The prompt" if len(prompts) == 1 else f"The prompt {at_position(position)}"
             if not length:
                 raise ValueError(f"{subject} is empty, and the model needs a token to start from.")
             if length + more > self.max_length:
@@ -167,15 +138,9 @@ class Generation(SelfSupervised):
                 )
         return [each.tolist() for each in pieces.split(pieces.token_ids)]
 
-    def _read(self, inputs: dict[str, Tensor], cache: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        inputs = dict(inputs)
-        first_slot, wanted = inputs.pop("first_slot"), inputs.pop("wanted")
-        caches = [
-            KeyValueCache(cache[at], cache[at + 1], first_slot) for at in range(0, len(cache), 2)
-        ]
-        x = self.backbone.call(inputs, caches=caches)["sequence_output"]
-        logits = self.backbone.embeddings.score(backend().take_in_rows(x, wanted))
-        cache = [part for each in caches for part in (each.keys, each.values)]
+    def _step(self, inputs: dict[str, Tensor], cache: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        x, cache = encode_cached(self.backbone, inputs, cache)
+        logits = self.backbone.embeddings.logits(kernels.gather_positions(x, inputs["wanted"]))
         return logits[..., : len(self.tokenizer.vocabulary)], cache
 
     def _pieces(self, prompt: str, token_ids: list[int]) -> list[str]:
@@ -187,11 +152,6 @@ class Generation(SelfSupervised):
 
     def _batches(self, training_set: Documents, batching: Batching) -> RunningBatches:
         return RunningBatches(training_set, self.max_length, batching)
-
-    def _test(self, test_set: TestText) -> tuple[dict[str, Any], dict[str, float]]:
-        # Every position has a logit for every token, so the batches are small.
-        logs = self._test_logs(test_set, batch_size=max(1, 512 // self.max_length))
-        return logs | {"loss": math.log(logs["perplexity"])}, {}
 
 
 def _listed(stop: Stop) -> list[str]:

@@ -8,17 +8,28 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backbones import BackboneModel
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
 from bertzoo.layers import Classifier
 from bertzoo.notices import warn
-from bertzoo.tasks.supervised import IMPOSSIBLE, Supervised, softmax
+from bertzoo.tasks.task import FineTuning, register_task
 from bertzoo.text.highlighting import Highlighted
-from bertzoo.text.inputs import as_texts, check_count, is_missing, like_input, side_by_side
+from bertzoo.text.inputs import (
+    as_texts,
+    at_position,
+    check_count,
+    is_missing,
+    like_input,
+    side_by_side,
+    y_at,
+)
 from bertzoo.text.passages import NO_ANSWER, Passages, Span, lay_out_passages
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training import scores
+from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
+from bertzoo.training.objectives import IMPOSSIBLE, CrossEntropy
 from bertzoo.training.rows import Rows
 
 
@@ -31,8 +42,28 @@ class Answer(NamedTuple):
     score: float
 
 
-@keras.saving.register_keras_serializable("bertzoo")
-class QuestionAnswering(Supervised):
+class SpanCrossEntropy(CrossEntropy):
+    """A softmax over a window's tokens for the answer's start, and another for its end."""
+
+    main_score = "f1"
+
+    def metrics(self) -> list[keras.Metric]:
+        return []
+
+    def metric(self, given: Any) -> keras.Metric:
+        return CrossEntropy().metric(given)  # "accuracy" is that of the start and the end
+
+    def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
+        return super().compute_loss(model, x, y, _by_window(x, logits), *rest)
+
+    def compute_metrics(self, model: keras.Model, x: Any, y: Any, logits: Any, weights: Any) -> Any:
+        if weights is not None:  # a metric does not broadcast them over the two ends
+            weights = ops.reshape(weights, (-1, 1)) * ops.ones_like(y, "float32")
+        return super().compute_metrics(model, x, y, _by_window(x, logits), weights)
+
+
+@register_task
+class QuestionAnswering(FineTuning):
     """Scores each token as the answer's first and as its last.
 
     Windows that share `stride` tokens cover a context of any length. `no_answer` allows the empty
@@ -40,7 +71,7 @@ class QuestionAnswering(Supervised):
     """
 
     task = "question-answering"
-    main_score = "f1"
+    texts_in_example = (2,)
     pools = False
 
     def __init__(
@@ -58,33 +89,22 @@ class QuestionAnswering(Supervised):
         self.stride, self.no_answer, self.max_answer_length = stride, no_answer, max_answer_length
         self.span_head = Classifier(2, dropout=0.0, name="span_head")
         self.span_head.build((None, backbone.config.hidden_size))
+        self.objective = SpanCrossEntropy()
         self.build()
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Start and end logits, (B, L, 2)."""
-        return self.span_head(self._encode(inputs, training))
+        return self.span_head(self.readout(inputs, training))
 
     def answer(self, question: Any, context: Any, top_k: int = 1) -> Any:
         """A list of the `top_k` likeliest distinct answers, best first."""
-        self._require_trained("span_head")
+        self.require_trained("span_head")
         check_count("top_k", top_k)
         pairs, single = side_by_side(question=question, context=context)
         passages = self._passages(pairs)
         found = self._answers(pairs, passages, self._logits(passages.sequences), top_k)
         contexts = [context for _, context in pairs]
         return like_input(list(map(Highlighted, found, contexts)), single)
-
-    def compute_loss(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None, training: bool = True
-    ) -> Tensor:
-        return super().compute_loss(x, y, _by_window(x, y_pred), sample_weight, training)
-
-    def compute_metrics(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
-    ) -> Any:
-        if sample_weight is not None:  # a metric does not broadcast it over the two ends
-            sample_weight = ops.reshape(sample_weight, (-1, 1)) * ops.ones_like(y, "float32")
-        return super().compute_metrics(x, y, _by_window(x, y_pred), sample_weight)
 
     def _answers(
         self, pairs: list[Any], passages: Passages, logits: np.ndarray, top_k: int
@@ -102,20 +122,23 @@ class QuestionAnswering(Supervised):
         pairs: list[Any] = as_texts(x)[0]
         for position, pair in enumerate(pairs):
             if isinstance(pair, str):
-                raise TypeError(f"The example at position {position} must be (question, context).")
-        if not as_typed:  # to byte-level BPE spaces are tokens, which would use up a question's
+                raise TypeError(f"The example {at_position(position)} must be (question, context).")
+        if (
+            not as_typed
+        ):  # to byte-level BPE spaces are tokens, which would fill the question's room
             pairs = [(re.sub(r"\s{3,}", " ", asked.strip()), context) for asked, context in pairs]
         passages = lay_out_passages(self.tokenizer, pairs, self.stride)
-        self._checked(passages.sequences)
+        self.sequences(passages.sequences)
         return passages
 
-    def _before_training(self, examples: Examples) -> None:
+    def init_head(self, examples: Examples) -> None:
         if self.no_answer is None and examples.reference and not all(examples.reference[2]):
             self.no_answer = True
 
-    def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+    def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+        """The rows, checked and encoded. Each window is an example."""
         if isinstance(rows.x, dict):  # then `y` holds the first and last token of each answer
-            sequences, targets = self._sequences(rows.x), np.array(rows.y, np.int32)
+            sequences, targets = self.sequences(rows.x), np.array(rows.y, np.int32)
             if (
                 targets.shape != (len(sequences), 2)
                 or not ((targets >= 0) & (targets < sequences.lengths[:, None])).all()
@@ -137,7 +160,7 @@ class QuestionAnswering(Supervised):
             for window in passages.windows_of(number):
                 covering[window] = passages.tokens_covering(window, spans[number][0], partly=True)
         if lost:
-            warn(f"{len(lost)} answers are whole in no window, so each window learns its part.")
+            warn(f"{len(lost)} answers do not fit in one window, so each window learns its part.")
         return Examples(
             passages.sequences,
             np.array(covering, np.int32),
@@ -146,32 +169,30 @@ class QuestionAnswering(Supervised):
         )
 
     def _logits(self, sequences: Sequences) -> np.ndarray:
-        return self._runner.per_token("__call__", sequences, 2)
-
-    def _loss_inputs(self, examples: Examples, logits: np.ndarray) -> tuple[np.ndarray, ...]:
-        return examples.targets, _padded(examples.sequences, logits), examples.weights
+        return self.runner.per_token(self, sequences, 2)
 
     def _predict(self, x: Any) -> np.ndarray:
         """For padded arrays, (B, 2, L) probabilities; else the score of each best answer."""
         if isinstance(x, dict):
-            sequences = self._sequences(x)
-            return softmax(_padded(sequences, self._logits(sequences)))
+            sequences = self.sequences(x)
+            return self.objective.predictions(_padded(sequences, self._logits(sequences)))
         passages = self._passages(x)
         answers = self._answers(x, passages, self._logits(passages.sequences), top_k=1)
         return np.array([best.score for (best,) in answers], np.float32)
 
-    def _default_metrics(self) -> list[keras.Metric]:
-        return []
+    def records(self, x: list[Any]) -> list[dict[str, Any]]:
+        """What `bertzoo predict` writes for each example."""
+        questions, contexts = map(list, zip(*x, strict=True))
+        return [best._asdict() for (best,) in self.answer(questions, contexts)]
 
-    def _metric(self, metric: Any) -> keras.Metric:
-        if metric in ("accuracy", "acc"):  # of the first and the last token
-            return keras.metrics.SparseCategoricalAccuracy(name=metric)
-        return super()._metric(metric)
-
-    def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
+    def test(self, examples: Examples) -> Evaluation:
+        """The logits and scores for `evaluate`."""
+        logits = self._logits(examples.sequences)
+        padded = _padded(examples.sequences, logits)
+        parts = [(examples.targets, padded, examples.weights)]
         if examples.reference is None:
-            ends = _padded(examples.sequences, logits).argmax(axis=-1)
-            return {"exact_match": float((ends == examples.targets).all(axis=1).mean())}
+            is_right = (padded.argmax(axis=-1) == examples.targets).all(axis=1)
+            return parts, {"exact_match": float(is_right.mean())}
         pairs, passages, spans = examples.reference
         if self.no_answer is None and not all(spans):
             warn("Some questions have no answer. To allow that, load with no_answer=True.")
@@ -181,7 +202,7 @@ class QuestionAnswering(Supervised):
         ]
         best = self._answers(pairs, passages, logits, top_k=1)
         guess = [answer.text for (answer,) in best]
-        return scores.answer_scores(truth, guess, list(map(" ".join, pairs)))
+        return parts, scores.answer_scores(truth, guess, list(map(" ".join, pairs)))
 
 
 def _given_answers(target: Any) -> list[Any]:
@@ -197,11 +218,11 @@ def _located(answer: Any, context: str, position: int) -> Span:
         case (str(text), int() | np.integer() as start) if text.strip():
             if start < 0 or not context.startswith(text, start):
                 raise ValueError(
-                    f"The answer {text!r} at position {position} is not at its offset, {start}, "
+                    f"The answer {text!r} {at_position(position)} is not at its offset, {start}, "
                     f"where the context has {context[start : start + len(text)]!r}."
                 )
             return start + len(text) - len(text.lstrip()), start + len(text.rstrip())
-    raise TypeError(f"y at position {position} is {answer!r}, but must be (text, start) or None.")
+    raise TypeError(f"{y_at(position)} is {answer!r}, but must be (text, start) or None.")
 
 
 def _padded(sequences: Sequences, logits: np.ndarray) -> np.ndarray:
@@ -217,7 +238,7 @@ def _by_window(x: dict[str, Tensor] | None, logits: Tensor) -> Tensor:
         first = ops.maximum(x["first_tokens"], 0)
         wanted = first[:, None] + ops.arange(ops.shape(logits)[1], dtype="int32")
         tokens = ops.minimum(wanted, ops.shape(numbers)[0] - 1)
-        logits = backend().take_rows(ops.reshape(logits, (-1, 2)), tokens)
+        logits = kernels.gather(ops.reshape(logits, (-1, 2)), tokens)
         own = ops.equal(ops.take(numbers, tokens), ops.take(numbers, first)[:, None])
         own = ops.logical_and(own, ops.equal(wanted, tokens))
     else:

@@ -2,38 +2,38 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
+from bertzoo.inference import inspection
+from bertzoo.inference.transfer import BothOrders
 from bertzoo.layers import Classifier
-from bertzoo.notices import did_you_mean, warn
-from bertzoo.tasks.embedding import prefixed
-from bertzoo.tasks.whole_text import WholeText
-from bertzoo.text.inputs import as_numbers, as_texts
+from bertzoo.notices import check_choice, warn
+from bertzoo.tasks.task import FineTuning, register_task
+from bertzoo.text.inputs import are_pairs, as_numbers, as_texts, prefixed
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training import scores
+from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
-from bertzoo.training.objectives import takes_logits
 from bertzoo.training.rows import Rows
 
 _RANGES = {"linear": (-np.inf, np.inf), "sigmoid": (0, 1), "tanh": (-1, 1)}
 
 
-@keras.saving.register_keras_serializable("bertzoo")
-class Regression(WholeText):
+@register_task
+class Regression(FineTuning):
     """One linear output on the pooled vector, trained by squared error. Rerankers are these too.
 
     Args:
         score_activation: "linear", "sigmoid" or "tanh". A direct call returns the logit before it.
         prompts: Texts to put before an input, by name, as a cross-encoder records them.
         default_prompt: The name of the one that is used.
+        both_orders, takes_pairs: As in `Classification`. A decoder reads both orders by default.
     """
 
     task = "regression"
-    main_score = "spearman"
+    word_weights = inspection.word_weights
 
     def __init__(
         self,
@@ -42,13 +42,16 @@ class Regression(WholeText):
         score_activation: str = "linear",
         prompts: dict[str, str] | None = None,
         default_prompt: str | None = None,
+        both_orders: bool | None = None,
+        takes_pairs: bool | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(backbone, tokenizer, **{"both_orders": backbone.config.causal} | options)
-        if score_activation not in _RANGES:
-            hint = did_you_mean(str(score_activation), _RANGES)
-            raise ValueError(f"There is no score_activation {score_activation!r}. {hint}")
-        self.score_activation = score_activation
+        super().__init__(backbone, tokenizer, **options)
+        check_choice("score_activation", score_activation, _RANGES)
+        self.objective.activation, self.takes_pairs = score_activation, takes_pairs
+        self.both_orders = backbone.config.causal if both_orders is None else both_orders
+        if self.both_orders:
+            self.readout, self.input_axes = BothOrders(self), ("batch", 2, "length")
         self.prompts, self.default_prompt = dict(prompts or {}), default_prompt
         if default_prompt is not None and default_prompt not in self.prompts:
             raise ValueError(f"This model has no prompt named {default_prompt!r}.")
@@ -56,60 +59,55 @@ class Regression(WholeText):
         self.classifier.build((None, backbone.config.hidden_size))
         self.build()
 
+    @property
+    def score_activation(self) -> str:
+        """What turns the logit into the score."""
+        return self.objective.activation
+
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Logits, (B, 1)."""
-        return self.classifier(self._encode(inputs, training), training=training)
+        return self.classifier(self.readout(inputs, training), training=training)
 
     def score(self, text: Any) -> Any:
         """A float for one text or pair, an array for many."""
-        self._require_trained("classifier")
+        self.require_trained("classifier")
         texts, single = as_texts(text)
         results = self._predict(texts)
         return float(results[0]) if single else results
 
-    def compute_loss(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None, training: bool = True
-    ) -> Tensor:
-        if self.score_activation != "linear" and not takes_logits(keras.losses.get(self.loss)):
-            y_pred = self._activate(y_pred)
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
+    def _predict(self, x: Any) -> np.ndarray:
+        return self.objective.predictions(self.readout.logits(self._sequences(x)))[:, 0]
 
-    def _orders(self, x: Any) -> Sequences:
+    def _sequences(self, x: Any) -> Sequences:
         if self.default_prompt is not None and not isinstance(x, dict):
             x = prefixed(self.prompts[self.default_prompt], as_texts(x)[0])
-        return super()._orders(x)
+        return self.readout.sequences(x)
 
-    def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        return self._examples_of(rows.x, as_numbers(rows.y)[:, None], rows.weights)
+    def infer_options(self, rows: Rows) -> None:
+        super().infer_options(rows)
+        self.takes_pairs = are_pairs(rows.x)
 
-    def _before_training(self, examples: Examples) -> None:
+    def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+        """The rows, checked and encoded."""
+        targets = as_numbers(rows.y)[:, None]
+        return Examples(self._sequences(rows.x), targets, rows.weights, group=self.readout.group)
+
+    def init_head(self, examples: Examples) -> None:
         low, high = _RANGES[self.score_activation]
         if examples.targets.min() < low or examples.targets.max() > high:
             warn(f"The targets are outside the range of {self.score_activation}, so it is removed.")
-            self.score_activation = "linear"
+            self.objective.activation = "linear"
         # Fine-tuning moves a weight by hundredths in all, so a new head starts on the data's scale.
         if not self.classifier.trained and self.score_activation == "linear":
             head, narrowness = self.classifier, (768 / self.backbone.config.hidden_size) ** 0.5
             head.bias.assign(examples.targets.mean(axis=0))
             head.kernel.assign(head.kernel * float(narrowness * (examples.targets.std() or 1)))
 
-    def _predict(self, x: Any) -> np.ndarray:
-        return self._activated(self._logits(self._orders(x)))
+    def test(self, examples: Examples) -> Evaluation:
+        """The logits and scores for `evaluate`."""
+        targets, logits = examples.targets, self.readout.logits(examples.sequences)
+        return [(targets, logits, examples.weights)], self.objective.scores(targets, logits)
 
-    def _activated(self, logits: np.ndarray) -> np.ndarray:
-        """On the host, where a new shape is not a new compilation."""
-        if self.score_activation == "sigmoid":
-            return np.exp(-np.logaddexp(0, -logits[:, 0]))
-        return np.tanh(logits[:, 0]) if self.score_activation == "tanh" else logits[:, 0]
-
-    def _activate(self, logits: Tensor) -> Tensor:
-        return keras.activations.get(self.score_activation)(logits)
-
-    def _default_loss(self) -> keras.Loss:
-        return keras.losses.MeanSquaredError()
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        return []
-
-    def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-        return scores.correlations(examples.targets[:, 0], self._activated(logits))
+    def records(self, x: list[Any]) -> list[dict[str, Any]]:
+        """What `bertzoo predict` writes for each example."""
+        return [{"score": score} for score in self.score(x).tolist()]

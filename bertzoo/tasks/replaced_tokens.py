@@ -1,41 +1,34 @@
-"""ELECTRA's pretraining: a small generator fills the masks, and the backbone spots its guesses."""
+"""ELECTRA's pretraining: a small generator fills the masks, and the backbone detects them."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
 
 from bertzoo import layers
 from bertzoo.backbones import Transformer, TransformerConfig
-from bertzoo.backends import Tensor, backend
-from bertzoo.tasks.masked_text import MaskedText
-from bertzoo.tasks.self_supervised import TestText
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import kernels
+from bertzoo.tasks.masked_language_model import MaskedLanguageModel
+from bertzoo.tasks.task import register_task
 from bertzoo.text.documents import Documents
-from bertzoo.text.highlighting import Highlighted
+from bertzoo.text.highlighting import Highlighted, ScoredSpan
 from bertzoo.text.inputs import as_strings, like_input
-from bertzoo.text.masking import Fates
+from bertzoo.text.masking import MaskProbabilities
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Batching
-from bertzoo.training.objectives import tracked_mean
-from bertzoo.training.replacing_batches import ReplacingBatches
+from bertzoo.training.corpus_data import CorpusData
+from bertzoo.training.paired_batches import ReplacingBatches
+from bertzoo.training.token_objectives import Term
 
 DETECTION_WEIGHT = 50  # the paper's: a yes or no costs far less than a choice among all tokens
 GENERATOR_SIZES = ("num_layers", "hidden_size", "num_heads", "intermediate_size")
 
 
-class Suspicion(NamedTuple):
-    """A token of the caller's string, and the probability that it is not the original."""
-
-    text: str
-    start: int
-    end: int
-    score: float
-
-
-@keras.saving.register_keras_serializable("bertzoo")
-class ReplacedTokens(MaskedText):
+@register_task
+class ReplacedTokens(MaskedLanguageModel):
     """Every position teaches the backbone something, and not only the masked ones.
 
     The generator shares its embeddings, and by default has a third of its width. `generator_sizes`
@@ -43,7 +36,7 @@ class ReplacedTokens(MaskedText):
     """
 
     task = "replaced-tokens"
-    fates = Fates(masked=0.85, random=0.0)
+    mask_probabilities = MaskProbabilities(mask=0.85, random=0.0)
 
     def __init__(
         self,
@@ -66,7 +59,10 @@ class ReplacedTokens(MaskedText):
         )
         self.replaced_token_head.build((None, config.hidden_size))
         self.rtd_loss = keras.metrics.Mean(name="rtd_loss")
-        self.rtd_accuracy = keras.metrics.Mean(name="rtd_accuracy")
+        self.rtd_accuracy = keras.metrics.MeanMetricWrapper(_is_right, name="rtd_accuracy")
+        term = Term(self.rtd_loss, "rtd", DETECTION_WEIGHT, YesOrNoLoss(), self.rtd_accuracy)
+        self.objective.terms.append(term)
+        self.data = CorpusData(self, self._batches)
         self.build()
 
     @classmethod
@@ -85,39 +81,27 @@ class ReplacedTokens(MaskedText):
             original, positions, slots, draws = map(
                 inputs.pop, ("original_ids", "masked_positions", "mask_slots", "draws")
             )
-            pick = functools.partial(backend().take_in_rows, positions=positions)
-            x = self.generator(inputs, training=training, pick=pick)["sequence_output"]
-            logits = self._token_logits(x, training)
+            keep = functools.partial(kernels.gather_positions, positions=positions)
+            logits = self._token_logits(
+                self.generator.encode_only(keep, inputs, training), training
+            )
             guesses = _sample(ops.stop_gradient(logits), draws)
             in_place = ops.take_along_axis(guesses, ops.maximum(slots, 0), axis=1)
             inputs["token_ids"] = ops.where(slots < 0, original, in_place)
             replaced = ops.not_equal(inputs["token_ids"], original)  # a right guess counts as real
             outputs = {"mlm_logits": logits, "replaced": ops.cast(replaced, "float32")}
-        x = self.backbone(inputs, training=training)["sequence_output"]
+        x = self.backbone.encode(inputs, training)
         return outputs | {"rtd_logits": self.replaced_token_head(x)}
-
-    def compute_loss(
-        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
-    ) -> Tensor:
-        batch = y_pred["replaced"], y_pred["rtd_logits"], sample_weight["rtd"]
-        detection = tracked_mean(YesOrNoLoss(), self.rtd_loss, *batch, training=training)
-        guessing = super().compute_loss(x, y, y_pred, sample_weight, training)
-        return guessing + DETECTION_WEIGHT * detection
-
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        is_right = ops.equal(y_pred["rtd_logits"] > 0, y_pred["replaced"] > 0)
-        self.rtd_accuracy.update_state(ops.cast(is_right, "float32"), sample_weight["rtd"])
-        return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def find_replaced(self, text: Any) -> Any:
         """Each token of the text, with the probability that it has replaced another."""
-        self._require_trained("replaced_token_head")
+        self.require_trained("replaced_token_head")
         texts, single = as_strings(text, "text")
-        sequences = self._checked(self.tokenizer.sequences(texts, offsets=True))
-        scores = self._runner.per_token("_suspicions", sequences)
+        sequences = self.sequences(self.tokenizer.sequences(texts, offsets=True))
+        scores = self.runner.per_token(self._replaced_probabilities, sequences)
         results = [
             [
-                Suspicion(whole[start:end], start, end, score)
+                ScoredSpan(whole[start:end], start, end, score)
                 for (start, end), score in zip(spans.tolist(), own.tolist(), strict=True)
                 if start < end
             ]
@@ -129,20 +113,16 @@ class ReplacedTokens(MaskedText):
         return like_input(marked, single)
 
     def check_exportable(self) -> None:
-        self._require_trained("replaced_token_head")  # the generator is left out
+        self.require_trained("replaced_token_head")  # the generator is left out
 
-    def _suspicions(self, inputs: dict[str, Tensor]) -> Tensor:
+    def _replaced_probabilities(self, inputs: dict[str, Tensor]) -> Tensor:
         return ops.sigmoid(self(inputs)["rtd_logits"])
 
-    def _guesser(self) -> Transformer:
+    def _mlm_encoder(self) -> Transformer:
         return self.generator
 
     def _batches(self, training_set: Documents, batching: Batching) -> ReplacingBatches:
         return ReplacingBatches(training_set, self.tokenizer, self._masker(), None, batching)
-
-    def _test(self, test_set: TestText) -> tuple[dict[str, Any], dict[str, float]]:
-        logs = self._test_logs(test_set, self.default_batch_size)
-        return logs | {"loss": logs["mlm_loss"] + DETECTION_WEIGHT * logs["rtd_loss"]}, {}
 
 
 class YesOrNoLoss(keras.Loss):
@@ -150,6 +130,10 @@ class YesOrNoLoss(keras.Loss):
 
     def call(self, y: Tensor, logits: Tensor) -> Tensor:
         return ops.binary_crossentropy(y, logits, from_logits=True)
+
+
+def _is_right(replaced: Tensor, logits: Tensor) -> Tensor:
+    return ops.cast(ops.equal(logits > 0, replaced > 0), "float32")
 
 
 def _generator_config(config: TransformerConfig, sizes: dict[str, int]) -> TransformerConfig:

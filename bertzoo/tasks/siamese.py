@@ -1,26 +1,30 @@
 """Training sentence vectors: every text of an example goes through the same embedder."""
 
 import functools
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.distribution import distribution
+from bertzoo.data.layout import OBJECTIVE_FILES
+from bertzoo.inference.readout import for_each_text
 from bertzoo.layers import Classifier
-from bertzoo.notices import did_you_mean
-from bertzoo.tasks import siamese_objectives as objectives
+from bertzoo.notices import check_choice
 from bertzoo.tasks.embedding import Embedding
-from bertzoo.tasks.labels import Label, Labels
-from bertzoo.tasks.supervised import Supervised, for_each_text, softmax
+from bertzoo.tasks.task import Task
 from bertzoo.text.groups import as_groups, number_texts
-from bertzoo.text.inputs import as_numbers
+from bertzoo.text.inputs import as_numbers, y_at
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training import scores
-from bertzoo.training.batches import Batching
+from bertzoo.training import sentence_objectives as objectives
+from bertzoo.training.batches import Batching, Evaluation
 from bertzoo.training.examples import ExampleBatches, Examples
+from bertzoo.training.labelled_data import LabelledData
+from bertzoo.training.labels import Label, Labels
+from bertzoo.training.objectives import CrossEntropy, Objective
 from bertzoo.training.rows import Rows
 
 # The fewest and the most texts in an example, and what they are.
@@ -34,7 +38,7 @@ _USUAL_TOP_SCORES = (1, 5, 10, 100)
 
 
 @keras.saving.register_keras_serializable("bertzoo")
-class Siamese(Supervised):
+class Siamese(Task):
     """Trains `embedder`, whose weights it shares, on tuples of texts.
 
     Args:
@@ -48,7 +52,6 @@ class Siamese(Supervised):
     """
 
     task = "siamese"
-    pools: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -61,21 +64,21 @@ class Siamese(Supervised):
     ) -> None:
         if not isinstance(embedder, Embedding):
             raise TypeError('Siamese takes a model that was loaded with task="embedding".')
-        if objective not in OBJECTIVES:
-            hint = did_you_mean(str(objective), OBJECTIVES)
-            raise ValueError(f"There is no objective {objective!r}. {hint}")
+        check_choice("objective", objective, OBJECTIVES)
         if score_range is not None and not score_range[0] < score_range[-1]:
             raise ValueError(f"`score_range` must be (lowest, highest), not {score_range}.")
-        super().__init__(embedder.backbone, embedder.tokenizer, lm_weight=0)
-        self.embedder, self.objective, self.scale, self.margin = embedder, objective, scale, margin
+        super().__init__(embedder.backbone, embedder.tokenizer)
+        self.embedder, self.kind, self.scale, self.margin = embedder, objective, scale, margin
         self.score_range = score_range
         self._fitted_range: tuple[float, float] | None = None
         if self.backbone.config.pooler:  # nothing reads it, and DDP wants a gradient for all
             self.backbone.pooler.trainable = False
         if objective == "nli":
             self.classifier = Classifier(0, dropout=0, name="classifier")
-            if labels is not None:
-                self._take_labels(labels)
+            self.label_set = Labels(self.classifier, 3 * embedder.width, labels)
+        own = {"sts": Objective(), "triplet": objectives.Triplet(margin)}
+        self.objective = own.get(objective, CrossEntropy())
+        self.data = LabelledData(self, self._batches, takes_targets=objective in ("nli", "sts"))
         self.build()
 
     @property
@@ -91,24 +94,13 @@ class Siamese(Supervised):
             self._first_tokenizer = tokenizer
 
     @property
-    def labels(self) -> list[Label] | None:
-        """For "nli", the label of each column of `predict`."""
-        are_known = self.objective == "nli" and self.classifier.built
-        return list(self._labels.values) if are_known else None
-
-    @property
-    def main_score(self) -> str:
-        """The metric that says which epoch was best."""
-        return "spearman" if self.objective == "sts" else "accuracy"
-
-    @property
-    def takes_targets(self) -> bool:
-        return self.objective in ("nli", "sts")
+    def file_kind(self) -> str:
+        return OBJECTIVE_FILES.get(self.kind, "embedding")
 
     @property
     def options(self) -> dict[str, Any]:
-        names = ("objective", "labels", "score_range", "scale", "margin")
-        return {name: getattr(self, name) for name in names}
+        names = ("labels", "score_range", "scale", "margin")
+        return {"objective": self.kind} | {name: getattr(self, name) for name in names}
 
     def product(self) -> Embedding:
         return self.embedder
@@ -124,7 +116,7 @@ class Siamese(Supervised):
         return self._compare(vectors, inputs.get("text_ids", all_different))
 
     def _compare(self, vectors: Tensor, text_ids: Tensor) -> Tensor:
-        match self.objective:
+        match self.kind:
             case "nli":
                 return self.classifier(objectives.nli_features(vectors))
             case "sts":
@@ -133,60 +125,32 @@ class Siamese(Supervised):
                 return objectives.triplet_gap(vectors)
         return objectives.candidate_logits(vectors, text_ids, self.scale)
 
-    def _default_loss(self) -> keras.Loss:
-        if self.objective == "triplet":
-            return _TripletLoss(self.margin)
-        if self.objective == "sts":
-            return keras.losses.MeanSquaredError()
-        return super()._default_loss()
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        if self.objective == "triplet":
-            return [keras.metrics.BinaryAccuracy(name="accuracy", threshold=1e-12)]
-        return [] if self.objective == "sts" else super()._default_metrics()
-
-    def _activate(self, logits: Tensor) -> Tensor:
-        return logits if self.objective in ("sts", "triplet") else ops.softmax(logits)
-
     # Data
 
-    def _meet(self, rows: Rows) -> None:
-        if self.objective == "nli" and not self.classifier.built:
-            self._labels = Labels.found_in([label] for label in rows.y)
-        elif self.objective == "sts":
+    def infer_labels(self, rows: Rows) -> None:
+        if self.kind == "nli":
+            self.label_set.infer([label] for label in rows.y)
+        elif self.kind == "sts":
             self._fitted_range = _usual_range(as_numbers(rows.y))
 
-    @property
-    def _kind_of_data(self) -> str:
-        return "classification" if self.objective == "nli" else "embedding"
-
-    def _take_labels(self, labels: list[Label]) -> None:
-        self._labels = Labels(labels)
-        self._before_training(None)
-
-    def _before_training(self, training_set: Any) -> None:
-        if self.objective == "nli" and not self.classifier.built:
-            self.classifier.units = len(self._labels)
-            self.classifier.build((None, 3 * self.embedder.width))
-
-    def _batches(self, training_set: Examples, batching: Batching) -> ExampleBatches:
-        replicas = backend().replicas()
+    def _batches(self, examples: Examples, batching: Batching, column_cost: int) -> ExampleBatches:
+        replicas = distribution.replicas()
         together = batching.size // (1 if replicas.share_one_array else replicas.count)
-        if self.objective == "contrastive" and training_set.group == 2 and together < 2:
+        if self.kind == "contrastive" and examples.group == 2 and together < 2:
             raise ValueError("A pair alone in its batch has no negatives. Raise batch_size.")
-        return super()._batches(training_set, batching)
+        batches = ExampleBatches(examples, batching, column_cost)
+        batches.is_divisible = False  # in-batch negatives depend on the whole batch
+        return batches
 
-    def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+    def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+        """The rows, checked and encoded."""
         weights, count = rows.weights, len(rows.weights)
-        if class_weight is not None and self.objective != "nli":
-            raise ValueError(f"The {self.objective} objective has no classes to weigh.")
-        if self.objective == "nli":
-            targets = self._labels.indices([[label] for label in rows.y])
-            counts = np.bincount(targets, minlength=len(self._labels))
-            weights = weights * self._labels.weights(class_weight, counts)[targets]
-        elif self.objective == "sts":
+        if self.kind == "nli":
+            targets, by_class = self.label_set.targets([[it] for it in rows.y], class_weight)
+            weights = weights * by_class
+        elif self.kind == "sts":
             targets = self._as_cosines(as_numbers(rows.y))[:, None]
-        elif self.objective == "triplet":
+        elif self.kind == "triplet":
             targets = np.ones((count, 1), np.float32)  # "the positive is nearer"
         else:
             targets = np.zeros(count, np.int32)  # the positive is the first candidate
@@ -203,24 +167,24 @@ class Siamese(Supervised):
     def _as_cosines(self, values: np.ndarray) -> np.ndarray:
         low, high = self.score_range or self._fitted_range or _usual_range(values)
         if self.score_range and (outside := (values < low) | (values > high)).any():
-            at = outside.argmax()
-            raise ValueError(f"y at position {at} is {values[at]}, outside {low} to {high}.")
+            at = int(outside.argmax())
+            raise ValueError(f"{y_at(at)} is {values[at]}, outside {low} to {high}.")
         if values.max() > high:  # not on the scale of the last `fit`
             low, high = _usual_range(values)
         return (values - low) / (high - low)
 
     def _texts(self, x: Any) -> tuple[Sequences, np.ndarray]:
         """The same number of sequences for each example, and an id for each text."""
-        least, most, wanted = OBJECTIVES[self.objective]
-        groups = as_groups(x, least, most, f"for the {self.objective} objective is {wanted}")
+        least, most, wanted = OBJECTIVES[self.kind]
+        groups = as_groups(x, least, most, f"for the {self.kind} objective is {wanted}")
         if isinstance(groups, Sequences):
             text_ids = number_texts(groups.identities())
-            return self._checked(groups), text_ids.reshape(x["token_ids"].shape[:2])
+            return self.sequences(groups), text_ids.reshape(x["token_ids"].shape[:2])
         first, rest = self._prompts()
         texts = [
             (rest if at else first) + text for group in groups for at, text in enumerate(group)
         ]
-        sequences, present = self.embedder._sequences(texts).in_groups(list(map(len, groups)))
+        sequences, present = self.embedder.sequences(texts).in_groups(list(map(len, groups)))
         text_ids = np.zeros(present.shape, np.int32)
         text_ids[present] = number_texts([text for group in groups for text in group])
         return sequences, text_ids
@@ -229,7 +193,7 @@ class Siamese(Supervised):
         """For an example's first text, and for the others: those that `search` would use."""
         embedder = self.embedder
         prompts = [embedder.role_prompt(role) for role in ("query", "document")]
-        prompts = [embedder.prompt_text()] * 2 if self.takes_targets else prompts
+        prompts = [embedder.prompt_text()] * 2 if self.data.takes_targets else prompts
         if any(map(embedder.skipped_tokens, prompts)):
             raise ValueError("Training pools the prompt too. Load the model with pool_prompt=True.")
         return prompts
@@ -237,23 +201,19 @@ class Siamese(Supervised):
     # Results
 
     def _vectors(self, sequences: Sequences, group: int) -> np.ndarray:
-        present, width = np.flatnonzero(sequences.lengths), self.embedder.width
-        vectors = np.zeros((len(sequences), width), np.float32)
-        vectors[present] = self.embedder.vectors(sequences.take(present))
-        return vectors.reshape(-1, group, width)
+        return self.embedder.vectors(sequences).reshape(-1, group, self.embedder.width)
 
-    def _test(self, test_set: Examples) -> tuple[dict[str, Any], dict[str, float]]:
+    def test(self, test_set: Examples) -> Evaluation:
+        """The outputs and scores for `evaluate`."""
         vectors = self._vectors(test_set.sequences, test_set.group or 1)
         text_ids, targets = test_set.extra_inputs["text_ids"], test_set.targets
         # What an anchor is tested against depends on its batch. The other objectives need none.
-        size = test_set.reference if self.objective == "contrastive" else len(test_set)
+        size = test_set.reference if self.kind == "contrastive" else len(test_set)
         parts = [
             (targets[part], self._outputs(vectors[part], text_ids[part]), test_set.weights[part])
             for part in (slice(start, start + size) for start in range(0, len(test_set), size))
         ]
-        if self.objective != "sts":
-            return self._compiled_logs(parts), {}
-        return self._compiled_logs(parts), scores.correlations(targets[:, 0], parts[0][1][:, 0])
+        return parts, self.objective.scores(targets, parts[0][1]) if self.kind == "sts" else {}
 
     def _outputs(self, vectors: np.ndarray, text_ids: np.ndarray) -> np.ndarray:
         return ops.convert_to_numpy(self._compare(*map(ops.convert_to_tensor, (vectors, text_ids))))
@@ -262,10 +222,10 @@ class Siamese(Supervised):
         """Probabilities for "nli", gaps for "triplet", else the cosine of the first two texts."""
         sequences, text_ids = self._texts(x)
         vectors = self._vectors(sequences, text_ids.shape[1])
-        if self.objective == "contrastive":
+        if self.kind == "contrastive":
             return ops.convert_to_numpy(objectives.cosine(ops.convert_to_tensor(vectors)))[:, 0]
         outputs = self._outputs(vectors, text_ids)
-        return softmax(outputs) if self.objective == "nli" else outputs[:, 0]
+        return self.objective.predictions(outputs) if self.kind == "nli" else outputs[:, 0]
 
     def get_config(self) -> dict[str, Any]:
         return {"embedder": keras.saving.serialize_keras_object(self.embedder), **self.options}
@@ -273,15 +233,6 @@ class Siamese(Supervised):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**keras.saving.deserialize_keras_object(config))
-
-
-class _TripletLoss(keras.Loss):
-    def __init__(self, margin: float) -> None:
-        super().__init__(name="triplet")
-        self.margin = margin
-
-    def call(self, y: Tensor, gaps: Tensor) -> Tensor:
-        return ops.relu(self.margin - gaps[:, 0])
 
 
 def _usual_range(values: np.ndarray) -> tuple[float, float]:

@@ -1,29 +1,41 @@
 """Give each word, or each character, a tag: named entities, parts of speech."""
 
+import re
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
 from bertzoo.backbones import BackboneModel
-from bertzoo.tasks.labelled import Labelled
-from bertzoo.tasks.labels import Label
-from bertzoo.tasks.supervised import softmax
+from bertzoo.backends import Tensor
+from bertzoo.data.labelled import LabelledFile
+from bertzoo.layers import Classifier
+from bertzoo.tasks.task import FineTuning, register_task
 from bertzoo.text import units
 from bertzoo.text.entities import TagScheme, bio_tags
 from bertzoo.text.highlighting import Highlighted
-from bertzoo.text.inputs import as_list, as_strings, check_count, like_input, one_or_many_lists
+from bertzoo.text.inputs import (
+    as_list,
+    as_strings,
+    at_position,
+    check_count,
+    like_input,
+    one_or_many_lists,
+    y_at,
+)
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.spans import Span, checked_spans, covered
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.words import WordWindows, lay_out_words
 from bertzoo.training import format_1, scores
+from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
+from bertzoo.training.labels import Label, Labels
+from bertzoo.training.objectives import CrossEntropy
 from bertzoo.training.rows import Rows
 
 _IGNORED = -100  # in padded arrays, as in transformers
-# From this share of spans that end inside a word, it is the language's way and no slip.
+# From this share of spans that end inside a word, it is how the language works and no mistake.
 _SUBWORD_SHARE = 0.05
 
 
@@ -37,8 +49,8 @@ class Entity(NamedTuple):
     score: float
 
 
-@keras.saving.register_keras_serializable("bertzoo")
-class Tagging(Labelled):
+@register_task
+class Tagging(FineTuning):
     """A linear layer on each word's first token. It learns from tagged words, or from spans.
 
     Windows that share `stride` tokens cover a text of any length. `fit` sets the other options.
@@ -51,6 +63,7 @@ class Tagging(Labelled):
     """
 
     task = "tagging"
+    texts_in_example = (1,)
     pools = False
 
     def __init__(
@@ -62,6 +75,7 @@ class Tagging(Labelled):
         subwords: bool = False,
         boundaries: list[tuple[str, int]] | None = None,
         numbered_tags: bool = False,
+        labels: list[Label] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
@@ -69,6 +83,15 @@ class Tagging(Labelled):
             check_count("stride", stride, least=0)
         self.characters, self.stride, self.numbered_tags = characters, stride, numbered_tags
         self.subwords, self.boundaries = subwords, boundaries
+        self.classifier = Classifier(0, backbone.config.head_dropout, name="classifier")
+        self.label_set = Labels(self.classifier, backbone.config.hidden_size, labels)
+        self.objective = CrossEntropy()
+        self.build()
+
+    def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
+        """Logits, (B, L, labels)."""
+        self.label_set.require_known()
+        return self.classifier(self.readout(inputs, training), training=training)
 
     @property
     def main_score(self) -> str:
@@ -77,7 +100,7 @@ class Tagging(Labelled):
 
     def tag(self, text: Any) -> Any:
         """The entities of a text. Under plain tags, such as parts of speech, each word is one."""
-        self._require_trained("classifier")
+        self.require_trained("classifier")
         texts, single = as_strings(text, "text")
         splits = self._split_texts(texts)
         found = self._entities(texts, splits, self._probabilities([each.units for each in splits]))
@@ -85,7 +108,7 @@ class Tagging(Labelled):
 
     def tag_words(self, words: Any) -> Any:
         """One tag for each word of a list, or a list of tags for each of several lists."""
-        self._require_trained("classifier")
+        self.require_trained("classifier")
         sentences, single = one_or_many_lists(words, "words")
         probabilities = self._probabilities(_sentences(sentences))
         return like_input(list(map(self._tags, probabilities)), single)
@@ -93,7 +116,7 @@ class Tagging(Labelled):
     # From running text to units, and from their tags to entities
 
     def _scheme(self) -> TagScheme:
-        return TagScheme(self._labels.values)
+        return TagScheme(self.label_set.values)
 
     def _split_texts(self, texts: list[str]) -> list[units.SplitText]:
         if self.characters:
@@ -108,7 +131,7 @@ class Tagging(Labelled):
     ) -> list[list[Entity]]:
         scheme, results = self._scheme(), []
         for text, (places, _), odds in zip(texts, splits, probabilities, strict=True):
-            tags, sureness = self._tags(odds), odds.max(axis=1)
+            tags, confidence = self._tags(odds), odds.max(axis=1)
             if self.characters:
                 found = scheme.entities(tags)
             elif scheme.marks_entities:
@@ -117,7 +140,7 @@ class Tagging(Labelled):
                 found = [(tag, index, index + 1) for index, tag in enumerate(tags)]
             results.append(
                 [
-                    Entity(label, text[start:end], start, end, float(sureness[first:last].mean()))
+                    Entity(label, text[start:end], start, end, float(confidence[first:last].mean()))
                     for label, first, last in found
                     for start, end in [(places[first][0], places[last - 1][1])]
                     if not text[start:end].isspace()
@@ -126,23 +149,23 @@ class Tagging(Labelled):
         return results
 
     def _tags(self, probabilities: np.ndarray) -> list[Label]:
-        return [self._labels.values[index] for index in probabilities.argmax(axis=1)]
+        return [self.label_set.values[index] for index in probabilities.argmax(axis=1)]
 
     # Learning
 
-    def _meet(self, rows: Rows) -> None:
+    def infer_labels(self, rows: Rows) -> None:
         if _are_texts(rows.x):
-            self._meet_labels(bio_tags(span.label for span in each) for each in _spans(rows))
+            self.label_set.infer(bio_tags(span.label for span in each) for each in _spans(rows))
             return
-        self._meet_labels(self._tag_lists(rows))
+        self.label_set.infer(self._tag_lists(rows))
         if self.characters is None and not self.classifier.trained and isinstance(rows.x, list):
             words = set(chain.from_iterable(_sentences(rows.x)))
             is_text = " " in words or not all(map(str.isascii, words))
             self.characters = is_text and all(len(word) == 1 for word in words)
 
-    def _meet_words(self, rows: Rows) -> None:
+    def infer_options(self, rows: Rows) -> None:
         """Choose units that let each span begin and end where it was marked."""
-        super()._meet_words(rows)
+        super().infer_options(rows)
         if not (_are_texts(rows.x) and self.classifier.trained):
             self.subwords, self.boundaries = False, None
         if not _are_texts(rows.x) or self.characters:
@@ -150,7 +173,7 @@ class Tagging(Labelled):
         spans = _spans(rows)
         inside = units.boundaries_inside(rows.x, units.split_words(self.tokenizer, rows.x), spans)
         is_common = len(inside) > _SUBWORD_SHARE * sum(map(len, spans))
-        self.subwords |= is_common and not self.tokenizer.gives_characters
+        self.subwords |= is_common and not self.tokenizer.has_open_vocabulary
         if self.subwords:
             subwords = units.split_subwords(self.tokenizer, rows.x)
             inside = units.boundaries_inside(rows.x, subwords, spans)
@@ -158,8 +181,9 @@ class Tagging(Labelled):
             sorted({*inside, *((key, at) for key, at in self.boundaries or ())}) or None
         )
 
-    def _examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        labels, scheme, marked = self._labels, self._scheme(), None
+    def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
+        """The rows, checked and encoded, with a target for each token that starts a word."""
+        labels, scheme, marked = self.label_set, self._scheme(), None
         if _are_texts(rows.x):
             if not scheme.marks_entities or scheme.outside is None:
                 raise ValueError(
@@ -177,14 +201,13 @@ class Tagging(Labelled):
         for position, (given, count) in enumerate(zip(tag_lists, counts, strict=True)):
             if len(given) != count:
                 raise ValueError(
-                    f"The example at position {position} has {count} words but {len(given)} tags."
+                    f"The example {at_position(position)} has {count} words but {len(given)} tags."
                 )
-        tags = labels.indices(tag_lists)
+        tags, weights = labels.targets(tag_lists, class_weight)
         if not windows.is_first.any():
             raise ValueError("There are no words to learn from: every sentence is empty.")
         if len(labels) < 2:
             raise ValueError(f"Tagging needs two tags or more, not only {labels}.")
-        weights = labels.weights(class_weight, np.bincount(tags, minlength=len(labels)))[tags]
         weights *= np.repeat(rows.weights, counts)
 
         # `tag` splits running text at punctuation, so the later parts of "U.S." need targets too.
@@ -204,12 +227,12 @@ class Tagging(Labelled):
         )
 
     def _tag_lists(self, rows: Rows) -> list[list[Any]]:
-        lists = [as_list(tags, f"y at position {at}") for at, tags in enumerate(rows.y)]
+        lists = [as_list(tags, y_at(at)) for at, tags in enumerate(rows.y)]
         if isinstance(rows.x, dict):
             tagged = _tagged(rows.x, rows.y)
             lists = [list(compress(tags, row)) for tags, row in zip(lists, tagged, strict=True)]
         if self.numbered_tags and all(isinstance(label, str) for label in self.labels or [0]):
-            names: dict[Any, Label] = dict(enumerate(self._labels.values))
+            names: dict[Any, Label] = dict(enumerate(self.label_set.values))
             return [[names.get(tag, tag) for tag in tags] for tags in lists]
         return lists
 
@@ -218,7 +241,7 @@ class Tagging(Labelled):
     def _windows(self, x: Any, y: list[Any] | None = None) -> tuple[WordWindows, np.ndarray]:
         """The model's inputs and each sentence's word count. In padded arrays a token is a word."""
         if isinstance(x, dict):
-            sequences = self._sequences(x)
+            sequences = self.sequences(x)
             tagged = _tagged(x, y)
             is_word = tagged[np.arange(tagged.shape[1]) < sequences.lengths[:, None]]
             words = np.where(is_word, np.cumsum(is_word) - 1, -1)
@@ -227,11 +250,7 @@ class Tagging(Labelled):
         return windows, np.array([len(words) for words in x], int)
 
     def _logits(self, sequences: Sequences) -> np.ndarray:
-        return self._runner.per_token("__call__", sequences, len(self._labels))
-
-    def _loss_inputs(self, examples: Examples, logits: np.ndarray) -> tuple[np.ndarray, ...]:
-        is_first = examples.reference[0].is_first
-        return examples.targets[is_first], logits[is_first], examples.weights[is_first]
+        return self.runner.per_token(self, sequences, len(self.label_set))
 
     def _predict(self, x: Any) -> list[np.ndarray]:
         return self._probabilities(
@@ -246,10 +265,10 @@ class Tagging(Labelled):
         self, windows: WordWindows, counts: np.ndarray, logits: np.ndarray
     ) -> list[np.ndarray]:
         """(words, labels) for each sentence."""
-        labels, scheme, answered = self._labels, self._scheme(), windows.word_of[windows.is_first]
+        labels, scheme, answered = self.label_set, self._scheme(), windows.word_of[windows.is_first]
         probabilities = np.zeros((counts.sum(), len(labels)), np.float32)
-        probabilities[answered] = softmax(logits[windows.is_first])
-        # A space has no token. It is inside an entity that the next character carries on.
+        probabilities[answered] = self.objective.predictions(logits[windows.is_first])
+        # A space has no token. It is inside an entity that the next character continues.
         sentence_of = np.repeat(np.arange(len(counts)), counts)
         for space in np.setdiff1d(np.arange(len(probabilities)), answered):
             at = np.searchsorted(answered, space)
@@ -269,6 +288,12 @@ class Tagging(Labelled):
                 probabilities[space, labels.find(scheme.outside)] = 1
         return np.split(probabilities, np.cumsum(counts))[:-1]
 
+    def test(self, examples: Examples) -> Evaluation:
+        """The logits and scores for `evaluate`."""
+        logits, is_first = self._logits(examples.sequences), examples.reference[0].is_first
+        part = examples.targets[is_first], logits[is_first], examples.weights[is_first]
+        return [part], self._scores(examples, logits)
+
     def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
         windows, counts, truth, marked = examples.reference
         probabilities, scheme = self._word_probabilities(windows, counts, logits), self._scheme()
@@ -280,8 +305,38 @@ class Tagging(Labelled):
             found = self._entities(texts, splits, probabilities)
             tagged = [[Span(it.start, it.end, it.label) for it in each] for each in found]
             return results | scores.span_scores(spans, tagged)
-        return results | (
-            scores.entity_scores(truth, guess, scheme) if scheme.marks_entities else {}
+        if scheme.marks_entities:
+            results |= scores.entity_scores(truth, guess, scheme)
+        return results
+
+    # For the commands
+
+    @classmethod
+    def options_for(cls, file: LabelledFile) -> dict[str, Any]:
+        labels = file.labels()
+        if _are_texts(file.x):
+            labels = sorted(bio_tags(file.label_counts()))
+        elif re.search("ner|entit|iob|bio", file.table.names[file.reader.label[0]].lower()):
+            _refuse_numbered_tags(file)
+        return {"labels": labels, "numbered_tags": bool(file.label_names)}
+
+    def adapt_file(self, file: LabelledFile) -> None:
+        if isinstance(self.label_set.values[0], str) and not self.numbered_tags:
+            _refuse_numbered_tags(file)
+
+    def records(self, x: list[Any]) -> list[dict[str, Any]]:
+        """What `bertzoo predict` writes for each example."""
+        if not _are_texts(x):
+            return [{"tags": tags} for tags in self.tag_words(x)]
+        return [{"entities": [each._asdict() for each in found]} for found in self.tag(x)]
+
+
+def _refuse_numbered_tags(file: LabelledFile) -> None:
+    if any(isinstance(tag, int) for row in file.y for tag in row):
+        column, name = file.table.names[file.reader.label[0]], file.table.path.name
+        raise ValueError(
+            f"The tags in {column!r} of {name} are numbers, which do not show where entities "
+            "begin. Name them in order, as in --labels O,B-PER,I-PER."
         )
 
 
@@ -292,7 +347,7 @@ def _are_texts(x: Any) -> bool:
 
 def _spans(rows: Rows) -> list[list[Span]]:
     pairs = enumerate(zip(rows.x, rows.y, strict=True))
-    lists = [checked_spans(text, spans, f"y at position {at}") for at, (text, spans) in pairs]
+    lists = [checked_spans(text, spans, y_at(at)) for at, (text, spans) in pairs]
     return [[span._replace(label=str(span.label)) for span in each] for each in lists]
 
 
@@ -300,11 +355,11 @@ def _sentences(x: Any) -> Any:
     """Checked lists of words. Padded arrays pass."""
     if isinstance(x, dict):
         return x
-    sentences = [as_list(words, f"The sentence at position {at}") for at, words in enumerate(x)]
+    sentences = [as_list(words, f"The sentence {at_position(at)}") for at, words in enumerate(x)]
     for position, words in enumerate(sentences):
         if not all(isinstance(word, str) for word in words):
             raise ValueError(
-                f"The sentence at position {position} has a word that is not a string."
+                f"The sentence {at_position(position)} has a word that is not a string."
             )
     return sentences
 

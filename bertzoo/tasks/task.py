@@ -1,38 +1,57 @@
-"""What every task has: a backbone, a tokenizer, a view inside, and a way to be saved."""
+"""What every task has: a backbone, a tokenizer, an objective, a data source and a trainer."""
 
+import functools
 import inspect
 import json
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self, TypeVar
 
 import keras
 import numpy as np
-from keras import ops
 
-from bertzoo.backbones import BackboneModel
-from bertzoo.backbones.saving import AtomicallySaved
+from bertzoo.backbones import BackboneModel, saving
 from bertzoo.backends import Tensor
 from bertzoo.data.corpus import Corpus
-from bertzoo.tasks.elsewhere import run_on_backend
-from bertzoo.tasks.runner import Runner, check_finite
-from bertzoo.text.characters import tokenizer_from
-from bertzoo.text.inputs import as_list, as_strings, as_texts, like_input
-from bertzoo.text.sequences import PADDED_KEYS, Sequences
+from bertzoo.data.labelled import LabelledFile
+from bertzoo.inference import inspection, saved_model
+from bertzoo.inference.readout import Readout
+from bertzoo.inference.runner import Runner
+from bertzoo.inference.transfer import NextTokenBatches, TransferReadout
+from bertzoo.layers import LayerMix
+from bertzoo.notices import bars_shown, warn
+from bertzoo.text.inputs import as_list, as_strings, as_texts, strings_in
+from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.text.vocabularies import train_like
+from bertzoo.training.labelled_data import LabelledData
+from bertzoo.training.labels import Label
+from bertzoo.training.objectives import Objective
+from bertzoo.training.rows import Rows, first_steps, read_rows
+from bertzoo.training.trainer import Trainer
 
 # The options that `fit` takes from its data. The weights mean nothing without them.
 _LEARNED = ("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns")
+T = TypeVar("T", bound="Task")
+TASKS: dict[str, type["Task"]] = {}  # those that `presets.load` makes, by name
 
 
-class Task(AtomicallySaved):
-    """A Keras model that takes text. A subclass adds its heads, calls `build`, and has a verb."""
+def register_task(cls: type[T]) -> type[T]:
+    """Make a task's class known to `presets.load` and to Keras."""
+    TASKS[cls.task] = cls
+    return keras.saving.register_keras_serializable("bertzoo")(cls)
+
+
+class Task(keras.Model):
+    """A Keras model that takes text. docs/architecture.md says what a subclass defines."""
 
     task: ClassVar[str]
-    frames_text: ClassVar[bool] = False  # whether it needs tokens such as [CLS] around a text
-    how_to_train: ClassVar[str]  # for a task without `fit`
+    how_to_train: ClassVar[str]  # for a task without `data`
+    default_preset: ClassVar[str] = "bert-base-uncased"  # for `bertzoo train`
+    texts_in_example: ClassVar[tuple[int, ...]] = (1, 2)  # for `bertzoo predict`
+    input_axes: tuple[str | int, ...] = ("batch", "length")  # of an export. A named axis is free.
     output_name: ClassVar[str] = "logits"  # in an export, unless a direct call returns a dict
+
+    save, save_weights, export = saving.save, saving.save_weights, saved_model.export
+    features, attention = inspection.features, inspection.attention
 
     def __init__(self, backbone: BackboneModel, tokenizer: Tokenizer) -> None:
         # Without autocast, the loss weights among a batch's inputs stay in float32.
@@ -44,14 +63,19 @@ class Task(AtomicallySaved):
                 f"The tokenizer has {len(tokenizer.vocabulary)} tokens, but the model has "
                 f"embeddings for {config.vocab_size}."
             )
-        if backbone.reads_characters != tokenizer.gives_characters:
-            raise ValueError("ELMo's tokenizer and ELMo go together, and with nothing else.")
+        if tokenizer.extra_inputs != backbone.tokenizer_class.extra_inputs:
+            raise ValueError(f"This tokenizer and this {config.family} model do not go together.")
         self.backbone, self.tokenizer = backbone, tokenizer
         self.max_length = tokenizer.max_length
-        self._runner = Runner(self)
+        self.runner, self.trainer, self.objective = Runner(self), Trainer(self), Objective()
+        self.data: Any = None  # `LabelledData` or `CorpusData`
+        self.label_set: Any = None  # `Labels`
+        self.columns: dict[str, Any] | None = None
 
     def build(self, input_shape: Any = None) -> None:
         """Marks the model as built. Its constructor has made the weights."""
+
+    # What it is
 
     @classmethod
     def uses_pooler(cls, options: dict[str, Any]) -> bool | None:
@@ -88,17 +112,29 @@ class Task(AtomicallySaved):
         }
 
     @property
+    def labels(self) -> list[Label] | None:
+        """The label of each column of `predict`, once they are known."""
+        return list(self.label_set.values) if self.label_set and self.label_set.head.built else None
+
+    @property
+    def main_score(self) -> str:
+        """The metric that says which epoch was best."""
+        return self.objective.main_score
+
+    @property
+    def file_kind(self) -> str:
+        """The task whose labelled files and examples look like this one's."""
+        return self.task
+
+    @property
     def max_length(self) -> int:
         """The most tokens in one input, special ones included."""
         return self.tokenizer.max_length
 
     @max_length.setter
     def max_length(self, length: int) -> None:
-        tokenizer, positions = (
-            self.tokenizer.with_max_length(length),
-            self.backbone.config.max_positions,
-        )
-        if length > positions:
+        tokenizer = self.tokenizer.with_max_length(length)
+        if length > (positions := self.backbone.config.max_positions):
             raise ValueError(f"max_length is {length}, but this model has {positions} positions.")
         self.tokenizer = tokenizer
 
@@ -111,116 +147,147 @@ class Task(AtomicallySaved):
         """Learn one from these texts if the model lacks it. `fit` does so by itself."""
         if self.lacks_vocabulary:
             sample = texts.sample() if isinstance(texts, Corpus) else as_list(texts, "texts")
-            size = self.backbone.config.vocab_size
-            self.tokenizer = train_like(self.tokenizer, as_strings(sample, "texts")[0], size)
+            strings = as_strings(sample, "texts")[0]
+            self.tokenizer = self.backbone.train_tokenizer(self.tokenizer, strings)
 
-    def features(self, text: Any, layers: Sequence[int] = (-1,)) -> Any:
-        """Each token's hidden vectors, as (layer, token, hidden). Layer 0 is the embeddings."""
-        config, layers = self.backbone.config, tuple(np.ravel(layers).tolist())
-        if not layers or not all(
-            -config.num_layers - 1 <= at <= config.num_layers for at in layers
-        ):
-            raise ValueError(f"`layers` must be from 0 to {config.num_layers}, not {layers}.")
-        texts, single = as_texts(text)
-        sequences = self._sequences(texts)
-        shape = (len(layers), config.hidden_size)
-        vectors = self._runner.per_token("_hidden_states", sequences, *shape, layers=layers)
-        return like_input([each.swapaxes(0, 1) for each in sequences.split(vectors)], single)
+    # Inference
 
-    def attention(self, text: Any) -> Any:
-        """How much each token attends to each, as (layer, head, query, key)."""
-        if not self.backbone.attention_shape[0]:
-            raise ValueError(f"This {self.backbone.config.family} model has no attention.")
-        texts, single = as_texts(text)
-        sequences = self._sequences(texts)
-        results: list[Any] = [None] * len(sequences)
-        # The maps of a whole batch would take gigabytes.
-        for placement, maps in self._runner.batches("_attention_maps", sequences, budget=512):
-            check_finite(maps)
-            for member, start in zip(placement.members, placement.starts, strict=True):
-                row, column = divmod(start, placement.shape.width)
-                own = slice(column, column + sequences.lengths[member])
-                results[member] = maps[row, :, :, own, own].copy()
-        return like_input(results, single)
-
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        raise ValueError(f"The {self.task} task has no objective of its own. {self.how_to_train}")
-
-    evaluate = fit
-
-    @property
-    def input_axes(self) -> tuple[str | int, ...]:
-        """Those of the padded arrays that an export takes. One with a name is free."""
-        return ("batch", "length")
-
-    def export(self, filepath: Any, format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """Keras's `export`. A SavedModel by default takes padded int32 arrays of any size."""
-        self.check_exportable()
-        if format == "onnx":
-            raise ValueError(
-                "Use bertzoo.export_onnx(model, folder): Keras's fails on free lengths."
-            )
-        if format != "tf_saved_model" or "input_signature" in kwargs:
-            return super().export(filepath, format, **kwargs)
-        if keras.config.backend() == "torch":  # where Keras would need torch_xla
-            return run_on_backend("tensorflow", _export, self, Path(filepath))
-        shape = [None if isinstance(axis, str) else axis for axis in self.input_axes]
-        specs = {name: keras.InputSpec("int32", shape, name=name) for name in PADDED_KEYS}
-        if keras.config.backend() == "jax":  # which must be told that all three have one shape
-            shapes = dict.fromkeys(specs, ", ".join(map(str, self.input_axes)))
-            kwargs = {"jax2tf_kwargs": {"polymorphic_shapes": [shapes]}} | kwargs
-        return super().export(filepath, format, input_signature=[specs], **kwargs)
-
-    def check_exportable(self) -> None:
-        """Raise if an export would be impossible, or would answer at random."""
-        if self.backbone.reads_characters:
-            raise ValueError("A model with an ELMo has no export: it needs our tokenizer to run.")
-        for name in self.heads:
-            self._require_trained(name)
-        self.check_weights()
-
-    def _hidden_states(self, inputs: dict[str, Tensor], layers: tuple[int, ...]) -> Tensor:
-        states = self.backbone(inputs, hidden_states=True)["hidden_states"]
-        return ops.cast(ops.stack([states[index] for index in layers], axis=2), "float32")
-
-    def _attention_maps(self, inputs: dict[str, Tensor]) -> Tensor:
-        maps = self.backbone(inputs, attention_maps=True)["attention_maps"]
-        return ops.cast(ops.stack(maps, axis=1), "float32")
-
-    def _sequences(self, x: Any) -> Sequences:
-        """Texts or padded arrays as sequences."""
+    def sequences(self, x: Any) -> Sequences:
+        """Texts, padded arrays or sequences, as sequences that are checked to fit the model."""
         if isinstance(x, dict):
-            return self._checked(Sequences.from_padded(x))
-        return self._checked(self.tokenizer.sequences(as_texts(x)[0]))
-
-    def _checked(self, sequences: Sequences) -> Sequences:
-        """Devices do not check ids: one out of range gives NaN or zeros."""
+            x = Sequences.from_padded(x)
+        elif not isinstance(x, Sequences):
+            x = self.tokenizer.sequences(as_texts(x)[0])
+        # Devices do not check ids: one out of range gives NaN or zeros.
         config, segments = self.backbone.config, self.backbone.config.num_segments
         for name, values, limit in (
-            ("token id", sequences.token_ids, config.vocab_size - 1),
-            ("segment id", sequences.segment_ids, segments - 1 if segments > 1 else np.inf),
-            ("length", sequences.lengths, config.max_positions),
+            ("token id", x.token_ids, config.vocab_size - 1),
+            ("segment id", x.segment_ids, segments - 1 if segments > 1 else np.inf),
+            ("length", x.lengths, config.max_positions),
         ):
             if len(outside := values[(values < 0) | (values > limit)]):
                 raise ValueError(f"The {name} {outside[0]} is outside this model's 0 to {limit}.")
-        return sequences
+        return x
 
-    def _require_trained(self, name: str) -> None:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """One row an example: probabilities in the order of `labels`, or else the task's scores."""
+        if not hasattr(self, "_predict"):
+            raise ValueError(f"Use the {self.task} task's own methods, or call it for logits.")
+        if self.data:
+            self.warn_if_untrained()
+        rows = first_steps(read_rows(x, most_batches=steps), steps, batch_size or 32)
+        callbacks = keras.callbacks.CallbackList(
+            callbacks, model=self, verbose=verbose, epochs=1, steps=None
+        )
+        callbacks.on_predict_begin()
+        with bars_shown(verbose):
+            results = self._predict(rows.x)
+        callbacks.on_predict_end()
+        return results
+
+    def require_trained(self, name: str) -> None:
+        """Raise unless this one of `heads` is trained."""
         if name not in self.heads or not self.heads[name].trained:
             raise ValueError(
                 f"This model has no trained {name.replace('_', ' ')}, so its answer would be "
                 "random. Train it with fit, or load a checkpoint that has one."
             )
 
+    def warn_if_untrained(self) -> None:
+        """Say so if `predict` or `evaluate` would give random results."""
+        if not self.heads and not self.backbone.trained:
+            warn("The model was never trained, so its results are random.")
+        for name, head in self.heads.items():
+            if not head.built:
+                self.require_trained(name)
+            if not head.trained:
+                warn(f"The {name.replace('_', ' ')} was never trained, so its results are random.")
+
+    def check_exportable(self) -> None:
+        """Raise if an export would be impossible, or would answer at random."""
+        if self.tokenizer.extra_inputs:
+            raise ValueError("This model has no export: it needs our tokenizer to run.")
+        for name in self.heads:
+            self.require_trained(name)
+        saving.check_weights(self)
+
+    # Training, which the trainer and the objective do
+
+    @functools.wraps(Trainer.compile)
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        self.trainer.compile(*args, **kwargs)
+
+    @functools.wraps(Trainer.fit)
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        return self.trainer.fit(*args, **kwargs)
+
+    @functools.wraps(Trainer.evaluate)
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return self.trainer.evaluate(*args, **kwargs)
+
+    def compute_loss(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        return self.objective.compute_loss(self, x, y, y_pred, sample_weight, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        return self.objective.compute_metrics(self, x, y, y_pred, sample_weight)
+
+    def infer_labels(self, rows: Rows) -> None:
+        """`fit` shows it all the labelled rows, before any are held out."""
+
+    def infer_options(self, rows: Rows) -> None:
+        """`fit` then shows it the rows to train on."""
+        if not isinstance(rows.x, dict):
+            self.learn_vocabulary(strings_in(rows.x))
+
+    def init_head(self, training_set: Any) -> None:
+        """`fit` calls this last, once the data has passed every check."""
+        if self.label_set is not None:
+            self.label_set.fix(self.label_set.values)
+
+    def snapshot(self) -> Callable[[], None]:
+        """A function that undoes what the model infers from data from now on."""
+        return functools.partial(self._restore, self._learned(), self.tokenizer)
+
+    # What the commands ask
+
+    @classmethod
+    def options_for(cls, file: LabelledFile) -> dict[str, Any]:
+        """The options of a model that is to be trained on this file."""
+        return {}
+
+    def adapt_file(self, file: LabelledFile) -> None:
+        """Bring the file's targets into the form that this model takes, or raise."""
+
+    def example_from(self, texts: list[str]) -> Any:
+        """One example, from a command's arguments."""
+        if len(texts) not in self.texts_in_example:
+            wanted = " or ".join(map(str, self.texts_in_example))
+            raise ValueError(
+                f"An example for {self.task} is {wanted} texts, not {len(texts)}. Check the quotes."
+            )
+        return texts[0] if len(texts) == 1 else tuple(texts)
+
+    # Saving
+
     def _learned(self) -> dict[str, Any]:
         return {name: value for name, value in self.options.items() if name in _LEARNED}
 
-    def _adopt(self, learned: dict[str, Any]) -> None:
+    def _restore(self, learned: dict[str, Any], tokenizer: Tokenizer) -> None:
+        self.tokenizer, labels = tokenizer, learned.get("labels")
         for name in learned.keys() & self.options.keys() - {"labels"}:
             setattr(self, name, learned[name])
-        labels, own = learned.get("labels"), self.options.get("labels", [])
-        if labels and (own is None or len(own) == len(labels)):  # else Keras names the misfit
-            self._take_labels(labels)
+        # With another number of labels, Keras reports that the weights do not fit.
+        if labels and self.label_set is not None and len(self.labels or labels) == len(labels):
+            self.label_set.fix(labels)
 
     def save_own_variables(self, store: Any) -> None:
         tokenizer = self.tokenizer.get_config() if self.backbone.learns_words else None
@@ -230,9 +297,8 @@ class Task(AtomicallySaved):
     def load_own_variables(self, store: Any) -> None:
         if "learned" in store.keys():  # noqa: SIM118
             learned, tokenizer, self.backbone.was_trained = json.loads(store["learned"].tobytes())
-            self._adopt(learned)
-            if tokenizer:
-                self.tokenizer = tokenizer_from(**tokenizer | {"max_length": self.max_length})
+            tokenizer = tokenizer and Tokenizer(**tokenizer).with_max_length(self.max_length)
+            self._restore(learned, tokenizer or self.tokenizer)
 
     def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Keras's `load_weights`. It also restores the labels and a vocabulary that `fit` found."""
@@ -254,13 +320,65 @@ class Task(AtomicallySaved):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(backbone, tokenizer_from(**config["tokenizer"]), **config["options"])
+        return cls(backbone, backbone.tokenizer_class(**config["tokenizer"]), **config["options"])
+
+    def get_compile_config(self) -> dict[str, Any]:
+        # The recipe is left out: its schedule has decayed to zero, and each fit makes a new one.
+        return keras.saving.serialize_keras_object(self.trainer.given)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.trainer.compile_from_config(config)
+
+    def __dir__(self) -> list[str]:
+        # Keras saves what it finds through dir(). The recipe's moments would triple the file.
+        hidden = () if self.trainer.has_optimizer else ("optimizer",)
+        return [name for name in super().__dir__() if name not in hidden]
+
+
+class FineTuning(Task):
+    """A task whose head reads the backbone, through `readout`, and learns from labelled examples.
+
+    Args:
+        freeze: Train the head alone, as in the feature-based approach.
+        layer_mix: Give the head a learned mix of all layers, in place of the last.
+        lm_weight: For a decoder, the weight of the auxiliary next-token loss. By default 0.5.
+        columns: Those of the file that `bertzoo train` read. The other commands read the same.
+    """
+
+    pools: ClassVar[bool] = True  # whether the head reads one vector a text, or one a token
+
+    def __init__(
+        self,
+        backbone: BackboneModel,
+        tokenizer: Tokenizer,
+        freeze: bool = False,
+        layer_mix: bool = False,
+        lm_weight: float | None = None,
+        columns: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(backbone, tokenizer)
+        if lm_weight and not (backbone.config.causal and lm_weight > 0):
+            raise ValueError("`lm_weight` must be 0 or more, and needs a decoder, such as GPT-1.")
+        self.layer_mix, self.columns = layer_mix, columns
+        self.lm_weight = 0.5 * backbone.config.causal if lm_weight is None else lm_weight
+        if freeze:
+            backbone.trainable = False
+        if layer_mix:
+            self.mix = LayerMix(backbone.config.num_layers + 1, dtype="float32", name="mix")
+            self.mix.build(None)
+        self.readout = (TransferReadout if layer_mix or self.lm_weight else Readout)(self)
+        self.data = LabelledData(self, NextTokenBatches) if self.lm_weight else LabelledData(self)
+
+    @classmethod
+    def uses_pooler(cls, options: dict[str, Any]) -> bool:
+        return cls.pools and not options.get("layer_mix")
+
+    @property
+    def freeze(self) -> bool:
+        """Whether training leaves the backbone as it is."""
+        return not self.backbone.trainable
 
 
 def check_is_task(model: Any) -> None:
     if not isinstance(model, Task):
         raise TypeError(f"Expected a model from presets.load, not a {type(model).__name__}.")
-
-
-def _export(model: Task, path: Path) -> None:
-    model.export(str(path))

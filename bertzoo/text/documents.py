@@ -1,9 +1,9 @@
 """Tokenised documents in four files, read through memory maps.
 
-tokens      every token id, end to end
-marks       a byte for each token: whether it begins a word or a sentence
-starts      where each document begins, and where the last one ends
-characters  each token's spelling, for ELMo. Else it is empty.
+tokens  every token id, end to end
+marks   a byte for each token: whether it begins a word or a sentence
+starts  where each document begins, and where the last one ends
+extras  each token's `Sequences.extras`, side by side. Usually it is empty.
 """
 
 import bisect
@@ -28,7 +28,7 @@ class DocumentFiles(NamedTuple):
     tokens: IO[bytes]
     marks: IO[bytes]
     starts: IO[bytes]
-    characters: IO[bytes]
+    extras: IO[bytes]
 
 
 class Sentences(NamedTuple):
@@ -80,7 +80,7 @@ class Documents:
                 sentences.token_ids.astype(dtype),
                 marks.astype("u1"),
                 opening.astype("<i8"),
-                np.zeros(0) if sentences.characters is None else sentences.characters.ravel(),
+                np.hstack([np.zeros((len(marks), 0), "u1"), *sentences.extras.values()]).ravel(),
             )
             for file, digest, array in zip(files, digests, arrays, strict=True):
                 file.write(array.data)
@@ -124,8 +124,8 @@ class MappedText:
         self.span = range(self._starts[0], self._starts[-1])
 
     @functools.cached_property
-    def characters(self) -> np.ndarray:
-        return np.frombuffer(_mapped(self._files.characters), "u1").reshape(len(self.tokens), -1)
+    def extras(self) -> np.ndarray:
+        return np.frombuffer(_mapped(self._files.extras), "u1").reshape(len(self.tokens), -1)
 
     def document_at(self, position: int) -> range:
         after = bisect.bisect_right(self._starts, position)

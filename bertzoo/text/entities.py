@@ -6,7 +6,7 @@ from typing import Any
 
 OUTSIDE = "O"
 
-# Each scheme's marks, as those of BIOES: begins, inside, ends, single.
+# Each scheme's marks (the B of B-PER), mapped to BIOES: begin, inside, end, single.
 _MARKS = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
 _PREFIXED = re.compile(r"(?P<mark>[BIMELSUW])(?:[-_](?P<kind>.+))?", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(?P<kind>.+)[-_](?P<mark>[BIMELSUW])", re.IGNORECASE)
@@ -28,7 +28,7 @@ def bio_tags(kinds: Iterable[Any]) -> list[str]:
 
 
 class TagScheme:
-    """How a set of tags marks entities. Only the whole set shows it: E-MAIL may be a type."""
+    """How a set of tags marks entities. Inferred from the whole set: E-MAIL may be a type."""
 
     def __init__(self, tags: Iterable[Any]) -> None:
         tags = list(dict.fromkeys(tags))
@@ -40,7 +40,7 @@ class TagScheme:
         if not (outside == OUTSIDE or _beginnings(marked) or (outside and has_types)):
             marked = {}
         self.outside = outside if marked or outside == OUTSIDE else None
-        # False for one tag a word, such as parts of speech.
+        # False for plain per-word tags, such as parts of speech.
         self.marks_entities = bool(marked) or self.outside is not None
         self._parts = {tag: ("I", tag) for tag in tags if tag != self.outside} | marked
         self._tags = {parts: tag for tag, parts in self._parts.items()}
@@ -51,7 +51,7 @@ class TagScheme:
     def entities(self, tags: Sequence[Any], places: Sequence[tuple[int, int]] = ()) -> list[Entity]:
         """As in conlleval, an entity may also begin with a tag that should be inside one.
 
-        With the words' `places` in a text, a word that touches the one before may continue it.
+        Given the words' offsets (`places`), a word with no space before it may continue an entity.
         """
         found: list[Entity] = []
         open_kind = None
@@ -81,22 +81,22 @@ class TagScheme:
     def continuation(self, tag: Any) -> Any:
         """The tag for the later parts of a word, such as the 250 of 1,250.
 
-        That is the tag itself where no other carries on from it.
+        It is the tag itself if the scheme has no continuation tag for it.
         """
         mark, kind = self._parts.get(tag, ("", None))
         return self._tags.get(("I", kind), tag) if mark == "B" else tag
 
     def carries_on(self, before: Any, tag: Any) -> bool:
-        """Whether two neighbouring tags are of one entity."""
+        """Whether two neighbouring tags belong to the same entity."""
         return len(self.entities([before, tag])) == 1 and self.outside not in (before, tag)
 
     def inside(self, tag: Any) -> Any:
-        """The tag for the middle of the entity that `tag` is of, or else `tag`."""
+        """The tag for the middle of the entity that `tag` belongs to, or else `tag`."""
         return self._tags.get(("I", self._parts[tag][1]), tag)
 
 
 def _read_marks(pattern: re.Pattern[str], tags: list[Any]) -> dict[Any, tuple[str, str]]:
-    """Each tag's mark and type. If some have none, only the likes of B-PER are believed."""
+    """Each tag's mark and type. If some have none, only tags like B-PER count as marked."""
     matches = {tag: pattern.fullmatch(tag) for tag in tags if isinstance(tag, str)}
     found = {tag: match for tag, match in matches.items() if match}
     parts = {tag: (_MARKS[it["mark"].upper()], it["kind"] or "") for tag, it in found.items()}

@@ -14,7 +14,7 @@ class Frame(NamedTuple):
     ids: np.ndarray
     starts: np.ndarray
     segments: np.ndarray
-    characters: np.ndarray | None = None  # for each of `ids`, if pieces come with theirs
+    extras: dict[str, np.ndarray]  # for each of `ids`, as in `Sequences`
 
     @classmethod
     def of(cls, engine: tokenizers.Tokenizer) -> "Frame":
@@ -24,7 +24,7 @@ class Frame(NamedTuple):
         first, second = np.flatnonzero(np.equal(sample.special_tokens_mask, 0))
         starts = np.array([0, first, first + 1, second, second + 1])
         segments = np.take(sample.type_ids, starts, mode="clip")
-        return cls(np.array(sample.ids, np.int32), starts, segments.astype(np.int32))
+        return cls(np.array(sample.ids, np.int32), starts, segments.astype(np.int32), {})
 
     def lengths(self, is_pair: np.ndarray) -> np.ndarray:
         """The length of each run around empty texts."""
@@ -48,11 +48,11 @@ class Frame(NamedTuple):
             np.repeat(self.segments * is_pair[:, None], run_lengths.ravel()),
             run_lengths.sum(axis=1),
             framed(nowhere, pieces.offsets) if has_offsets else pieces.offsets,
-            None if self.characters is None else framed(self.characters, pieces.characters),
+            {name: framed(own, pieces.extras[name]) for name, own in self.extras.items()},
         )
 
 
-def cut_longest_first(lengths: np.ndarray, room: np.ndarray) -> np.ndarray:
+def truncate_longest_first(lengths: np.ndarray, room: np.ndarray) -> np.ndarray:
     """Shorten the longer side of each pair first. The longer side gets an odd token."""
     first, second = lengths.T
     half = (room + (first > second)) // 2

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bertzoo.text.inputs import is_missing
+from bertzoo.text.inputs import at_position, is_missing
 from bertzoo.text.sequences import Sequences
 
 
@@ -18,11 +18,13 @@ def as_groups(x: Any, least: int, most: int, rule: str) -> Any:
         return Sequences.from_padded({name: np.concatenate(x[name]) for name in x})
     for position, group in enumerate(x):
         if not isinstance(group, tuple | list) or not least <= len(group) <= most:
-            raise ValueError(f"An example {rule}. The one at position {position} is {group!r:.60}.")
+            raise ValueError(
+                f"An example {rule}. The one {at_position(position)} is {group!r:.60}."
+            )
         for text in group:
             if not isinstance(text, str):
                 fault = "missing" if is_missing(text) else "not a string"
-                raise ValueError(f"A text at position {position} is {fault} ({text!r:.60}).")
+                raise ValueError(f"A text {at_position(position)} is {fault} ({text!r:.60}).")
     return x
 
 

@@ -1,16 +1,25 @@
-"""Results that point into a text, and that a notebook shows marked in it."""
+"""Results with character offsets, which a notebook shows highlighted in their text."""
 
 import html
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 _MOST_MARKS = 500
 _MARGIN = 200  # characters that are shown on each side of a mark
 
 
+class ScoredSpan(NamedTuple):
+    """`text` is the caller's string from `start` to `end`."""
+
+    text: str
+    start: int
+    end: int
+    score: float
+
+
 class Highlighted(list[Any]):
-    """A plain list of results with `start`, `end` and `score`, which also knows their text."""
+    """A plain list of results with `start`, `end` and `score`, which also holds their text."""
 
     def __init__(self, results: Iterable[Any] = (), text: str = "", shaded: bool = False) -> None:
         super().__init__(results)

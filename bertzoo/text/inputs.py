@@ -1,6 +1,10 @@
 """What counts as one example, and what as many."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -8,6 +12,31 @@ import numpy as np
 
 Text = str | tuple[str, str]
 T = TypeVar("T")
+_WHERE = ContextVar[Callable[[int], str] | None]("where", default=None)
+
+
+@contextmanager
+def examples_named_by(where: Callable[[int], str]) -> Iterator[None]:
+    """Within this, a message names an example as `where` does, such as by its line in a file."""
+    token = _WHERE.set(where)
+    try:
+        yield
+    finally:
+        _WHERE.reset(token)
+
+
+def at_position(position: int) -> str:
+    return f"in {where(position)}" if (where := _WHERE.get()) else f"at position {position}"
+
+
+def y_at(position: int) -> str:
+    return where(position) if (where := _WHERE.get()) else f"y at position {position}"
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, without a slow import: until a module is imported, it has no instances."""
+    found = sys.modules.get(module)
+    return any(isinstance(value, operator.attrgetter(name)(found)) for name in classes if found)
 
 
 def as_list(values: Any, name: str) -> list[Any]:
@@ -37,8 +66,8 @@ def as_texts(values: Any, name: str = "text") -> tuple[list[Text], bool]:
     """Checked texts and pairs, and whether `values` was a single one."""
     items, single = one_or_many(values, name)
     for position, item in enumerate(items):
-        if not isinstance(item, str):
-            _check_pair(item, name if single else f"{name} at position {position}")
+        if not _is_text(item):
+            _refuse(item, name if single else f"{name} {at_position(position)}")
     return items, single
 
 
@@ -48,9 +77,15 @@ def texts_in_chunks(values: Any, size: int) -> Iterator[list[Text]]:
     numbered = enumerate(items)
     while chunk := list(islice(numbered, size)):
         for position, item in chunk:
-            if not isinstance(item, str):
-                _check_pair(item, f"text at position {position}")
+            if not _is_text(item):
+                _refuse(item, f"text {at_position(position)}")
         yield [item for _, item in chunk]
+
+
+def prefixed(prefix: str, texts: list[Text]) -> list[Text]:
+    return [
+        prefix + text if isinstance(text, str) else (prefix + text[0], text[1]) for text in texts
+    ]
 
 
 def as_numbers(y: list[Any]) -> np.ndarray:
@@ -58,13 +93,19 @@ def as_numbers(y: list[Any]) -> np.ndarray:
     values = [value[0] if np.shape(value) == (1,) else value for value in y]
     for position, value in enumerate(values):
         if is_missing(value):
-            raise ValueError(f"y at position {position} is missing ({value}). Drop or fill it.")
+            raise ValueError(f"{y_at(position)} is missing ({value}). Drop or fill it.")
         if not isinstance(value, int | float | np.number) or not np.isfinite(value):
-            raise ValueError(f"y at position {position} is {value!r}, not a finite number.")
+            raise ValueError(f"{y_at(position)} is {value!r}, not a finite number.")
     return np.array(values, np.float32)
 
 
-def _check_pair(item: Any, where: str) -> None:
+def _is_text(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return len(item) == 2 and isinstance(item[0], str) and isinstance(item[1], str)
+    return isinstance(item, str)
+
+
+def _refuse(item: Any, where: str) -> None:
     if isinstance(item, tuple) and len(item) != 2:
         raise ValueError(
             f"The {where} has {len(item)} parts. A tuple is one pair of texts; "
@@ -83,7 +124,14 @@ def is_missing(value: Any) -> bool:
     """True for None, NaN and pandas's NA."""
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
+
+
+def are_pairs(x: Any) -> bool | None:
+    """None if only some of the examples are pairs, or if they are padded arrays."""
+    kinds = set() if isinstance(x, dict) else {isinstance(each, tuple) for each in x}
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def is_multi_hot(y: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Choosing the tokens that a model must guess, and hiding them."""
+"""Masking for the masked language model: choosing the tokens to predict, and hiding them."""
 
 import math
 from typing import NamedTuple
@@ -10,14 +10,11 @@ from bertzoo.text.tokenizer import Tokenizer
 NOISE_KINDS = 3
 
 
-class Fates(NamedTuple):
-    """The shares of the chosen tokens that become [MASK] or a random one. The rest stay."""
+class MaskProbabilities(NamedTuple):
+    """That a chosen token becomes [MASK], or a random token. Otherwise it stays as it is."""
 
-    masked: float
-    random: float
-
-
-BERT_FATES = Fates(masked=0.8, random=0.1)
+    mask: float = 0.8
+    random: float = 0.1
 
 
 class Masked(NamedTuple):
@@ -31,25 +28,25 @@ class Masker:
     """Chooses `rate` of each row's tokens, and at least one. Special tokens are never chosen."""
 
     def __init__(
-        self, tokenizer: Tokenizer, rate: float, whole_word: bool, fates: Fates = BERT_FATES
+        self, tokenizer: Tokenizer, rate: float, whole_word: bool, odds: MaskProbabilities
     ) -> None:
-        self.rate, self.fates, self.mask_id = rate, fates, tokenizer.id_of("mask_token")
+        self.rate, self.odds, self.mask_id = rate, odds, tokenizer.id_of("mask_token")
         self.is_special = tokenizer.is_special
         self.ordinary_ids = np.flatnonzero(~self.is_special)
         self.joins_previous = tokenizer.spelling.continues_a_word & whole_word
 
     def __call__(self, token_ids: np.ndarray, is_real: np.ndarray, noise: np.ndarray) -> Masked:
         """`noise` is (NOISE_KINDS, B, L), uniform in [0, 1). Each row depends on its own alone."""
-        priority, fate, stranger = noise
+        priority, outcome, random_draw = noise
         eligible = is_real & ~self.is_special[token_ids]
         slots = math.ceil(self.rate * token_ids.shape[1])
         # Rounding at random keeps the rate true. The first token is [CLS], so its noise is spare.
-        wanted = (self.rate * eligible.sum(axis=1, keepdims=True) + fate[:, :1]).astype(int)
+        wanted = (self.rate * eligible.sum(1, keepdims=True) + outcome[:, :1]).astype(int)
         chosen = self._choose(token_ids, eligible, priority, wanted, slots)
 
-        strangers = self.ordinary_ids[(stranger * len(self.ordinary_ids)).astype(int)]
-        seen = np.where(chosen & (fate < sum(self.fates)), strangers, token_ids)
-        seen[chosen & (fate < self.fates.masked)] = self.mask_id
+        random_tokens = self.ordinary_ids[(random_draw * len(self.ordinary_ids)).astype(int)]
+        seen = np.where(chosen & (outcome < sum(self.odds)), random_tokens, token_ids)
+        seen[chosen & (outcome < self.odds.mask)] = self.mask_id
         positions = np.argsort(~chosen, axis=1, kind="stable")[:, :slots]
         return Masked(
             seen.astype(np.int32),

@@ -1,4 +1,4 @@
-"""Finding the vectors nearest to each query, in a corpus that comes in chunks."""
+"""Exact nearest-neighbour search over a corpus that is streamed in chunks."""
 
 from collections.abc import Iterable
 
@@ -9,18 +9,18 @@ _SCORES_AT_ONCE = 4_000_000
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    """A row of zeros stays so."""
+    """L2-normalise each row. A row of zeros stays zero."""
     lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None]
     return vectors / np.maximum(lengths, 1e-12)
 
 
 def score_matrix(rows: np.ndarray, columns: np.ndarray, similarity: str) -> np.ndarray:
-    """Each row with each column. Distances are negated. A cosine takes unit vectors."""
+    """Pairwise similarities. Distances are negated. Cosine expects unit vectors."""
     if similarity == "manhattan":
         distances = [np.abs(columns - row).sum(axis=1) for row in rows]
         return -np.array(distances, np.float32).reshape(len(rows), len(columns))
     if similarity == "euclidean":
-        a, b = rows.astype(np.float64), columns.astype(np.float64)  # near vectors cancel out
+        a, b = rows.astype(np.float64), columns.astype(np.float64)  # avoids cancellation error
         squares = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T
         return -np.sqrt(np.maximum(squares, 0)).astype(np.float32)
     return rows @ columns.T

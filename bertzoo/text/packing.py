@@ -95,29 +95,24 @@ def place(lengths: np.ndarray, batches: Sequence[tuple[Shape, list[Lengths]]]) -
     return placements
 
 
-def spread(placement: Placement, sequences: Sequences, per_token: np.ndarray) -> np.ndarray:
-    """Lay out an array with one entry a token of `sequences` as the batch's rows."""
-    return _lay_out(placement, sequences, per_token[sequences.tokens_of(placement.members)])
+def pack(
+    placement: Placement, sequences: Sequences, slots: int, **per_token: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The backbone's packed inputs. `first_tokens` has one slot a member, then -1s.
 
-
-def pack(placement: Placement, sequences: Sequences, slots: int) -> dict[str, np.ndarray]:
-    """The backbone's packed inputs. `first_tokens` has one slot a member, then -1s."""
-    lengths = sequences.lengths[placement.members]
-    first_tokens = np.full(slots, -1, np.int32)
-    first_tokens[: len(lengths)] = placement.starts
-    positions = spans(np.zeros_like(lengths), lengths).astype(np.int32)
-    numbers = np.arange(1, len(lengths) + 1, dtype=np.int32).repeat(lengths)
-    return {
-        # Keras weighs a step's logged loss by the length of the first array in key order.
-        # This one is the same length at every step, so the logged loss is the true mean.
-        "first_tokens": first_tokens,
-        "position_ids": _lay_out(placement, sequences, positions),
-        "sequence_ids": _lay_out(placement, sequences, numbers),
-        **{name: spread(placement, sequences, array) for name, array in sequences.arrays.items()},
-    }
-
-
-def _lay_out(placement: Placement, sequences: Sequences, values: np.ndarray) -> np.ndarray:
-    flat = np.zeros((placement.shape.size, *values.shape[1:]), values.dtype)
-    flat[spans(placement.starts, sequences.lengths[placement.members])] = values
-    return flat.reshape(*placement.shape, *values.shape[1:])
+    Further arrays with an entry for each token of `sequences` are packed in the same way.
+    """
+    (rows, width), members, starts = placement
+    lengths = sequences.lengths[members]
+    positions = spans(np.zeros_like(lengths), lengths)
+    tokens = sequences.starts[members].repeat(lengths) + positions
+    places = np.divmod(starts.repeat(lengths) + positions, width)
+    columns = {name: array[tokens] for name, array in (sequences.arrays | per_token).items()}
+    columns["position_ids"] = positions.astype(np.int32)
+    columns["sequence_ids"] = np.arange(1, len(lengths) + 1, dtype=np.int32).repeat(lengths)
+    inputs = {"first_tokens": np.full(slots, -1, np.int32)}
+    inputs["first_tokens"][: len(starts)] = starts
+    for name, values in columns.items():
+        inputs[name] = np.zeros((rows, width, *values.shape[1:]), values.dtype)
+        inputs[name][places] = values
+    return inputs

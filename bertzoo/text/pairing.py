@@ -1,4 +1,4 @@
-"""Which stretches of a corpus fill a row of pretraining examples."""
+"""Choosing the spans of a corpus that fill a row of pretraining examples."""
 
 import random
 from dataclasses import dataclass
@@ -7,21 +7,21 @@ from typing import NamedTuple
 from bertzoo.text.documents import SENTENCE, WORD, MappedText
 
 SHORT_SHARE = 0.1  # of rows begin with a short example, as fine-tuning's texts mostly are
-_LEAST_ROOM = 8  # a row with less is full
+_LEAST_ROOM = 8  # a row with fewer free tokens is full
 _TRIES = 4  # to find another document that is long enough
-_REACH = 512  # tokens to look through for the start of a sentence
+_REACH = 512  # tokens to search for the start of a sentence
 
 
 class Pair(NamedTuple):
     first: range
     second: range = range(0)
-    follows: bool | None = None  # None for a text alone
+    follows: bool | None = None  # None for a single text
 
 
 @dataclass(frozen=True)
 class Pairing:
     width: int
-    sentence_task: str | None  # "next", "order", or None for texts alone
+    sentence_task: str | None  # "next", "order", or None for single texts
     special_tokens: int  # in an example
 
     @property
@@ -38,12 +38,12 @@ class Pairing:
                 room = rng.randint(2, room)
             document = text.document_at(position)
             start = _beginning(text, max(document.start, position - room // 2), position)
-            stretch = range(start, min(start + room, document.stop))
-            example, position = Pair(stretch), stretch.stop
+            segment = range(start, min(start + room, document.stop))
+            example, position = Pair(segment), segment.stop
             if self.sentence_task == "next":
-                example = _pair(text, stretch, document, room, rng)
+                example = _pair(text, segment, document, room, rng)
             elif self.sentence_task == "order":
-                example = _in_either_order(text, stretch, document, rng)
+                example = _in_either_order(text, segment, document, rng)
                 position = max(example.first.stop, example.second.stop)
             examples.append(example)
             free -= self.special_tokens + len(example.first) + len(example.second)
@@ -52,37 +52,37 @@ class Pairing:
         return examples
 
 
-def _pair(text: MappedText, stretch: range, document: range, room: int, rng: random.Random) -> Pair:
-    """Cut between two sentences, or failing that two words. Half the time, swap the second part."""
+def _pair(text: MappedText, segment: range, document: range, room: int, rng: random.Random) -> Pair:
+    """A next sentence prediction pair, split between sentences or else words. Half are false."""
     for mark in (SENTENCE, WORD):
-        if cuts := text.all_marks(mark, stretch.start + 1, stretch.stop):
+        if splits := text.all_marks(mark, segment.start + 1, segment.stop):
             break
     else:
-        return Pair(stretch)
-    cut = rng.choice(cuts)
-    first, second = range(stretch.start, cut), range(cut, stretch.stop)
+        return Pair(segment)
+    split = rng.choice(splits)
+    first, second = range(segment.start, split), range(split, segment.stop)
     if rng.random() < 0.5:
         return Pair(first, second, follows=True)
-    return Pair(first, _stranger(text, second, document, mark, room - len(first), rng), False)
+    return Pair(first, _negative(text, second, document, mark, room - len(first), rng), False)
 
 
-def _in_either_order(text: MappedText, stretch: range, document: range, rng: random.Random) -> Pair:
-    """ALBERT's pair. Both parts are whole sentences, or a cut-off one would tell which is last."""
-    bounds = text.all_marks(SENTENCE, stretch.start, min(stretch.stop + 1, document.stop))
-    bounds += [document.stop] * (stretch.stop == document.stop)
+def _in_either_order(text: MappedText, segment: range, document: range, rng: random.Random) -> Pair:
+    """ALBERT's sentence order pair. Whole sentences only: a truncated one would leak the order."""
+    bounds = text.all_marks(SENTENCE, segment.start, min(segment.stop + 1, document.stop))
+    bounds += [document.stop] * (segment.stop == document.stop)
     if len(bounds) < 3:
-        return Pair(stretch)
-    cut = rng.choice(bounds[1:-1])
-    first, second = range(bounds[0], cut), range(cut, bounds[-1])
+        return Pair(segment)
+    split = rng.choice(bounds[1:-1])
+    first, second = range(bounds[0], split), range(split, bounds[-1])
     return Pair(first, second, True) if rng.random() < 0.5 else Pair(second, first, False)
 
 
-def _stranger(
+def _negative(
     text: MappedText, true: range, document: range, mark: int, room: int, rng: random.Random
 ) -> range:
-    """Text from another document, in place of `true`.
+    """A negative sample: random text from another document, to replace `true`.
 
-    It is about as long, and begins and ends alike, or a full stop would give the answer away.
+    It has a similar length, start and end, so that a full stop cannot leak the label.
     """
     ends_document = true.stop == document.stop
     for _ in range(_TRIES):

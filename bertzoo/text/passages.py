@@ -1,4 +1,4 @@
-"""Questions beside windows of their contexts, and the search for answers in them."""
+"""Questions paired with sliding windows over their contexts, and the search for answer spans."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ NO_ANSWER = (0, 0)
 
 @dataclass(frozen=True)
 class Passages:
-    """One sequence a window: [CLS] question [SEP] part of the context [SEP]."""
+    """One sequence per window: [CLS] question [SEP] part of the context [SEP]."""
 
     sequences: Sequences
     question: np.ndarray  # the number of each window's question
@@ -61,7 +61,7 @@ class Passages:
                     found[span] = max(found.get(span, -np.inf), float(scores[index]))
             log_total = np.logaddexp(log_total, _log_sum(scores))
         if no_answer or not found:
-            # A window without the answer rightly points at [CLS], so the least sure one decides.
+            # A window without the answer correctly points at [CLS], so use the lowest null score.
             found[NO_ANSWER] = float(logits[self.sequences.starts[windows]].sum(axis=1).min())
             log_total = np.logaddexp(log_total, found[NO_ANSWER])
         best = sorted(found, key=found.__getitem__, reverse=True)[:top_k]
@@ -71,7 +71,7 @@ class Passages:
 def lay_out_passages(
     tokenizer: Tokenizer, pairs: Sequence[tuple[str, str]], stride: int | None
 ) -> Passages:
-    """Cover each (question, context). A context that several questions share is tokenised once."""
+    """Build the windows for each (question, context). A shared context is tokenised once."""
     distinct = {
         text: at for at, text in enumerate(dict.fromkeys(t for pair in pairs for t in pair))
     }
@@ -81,8 +81,8 @@ def lay_out_passages(
     )
     room = int(tokenizer.room(True))
     asked = np.minimum(pieces.lengths[questions], room // 2)
-    if cut := int((asked < pieces.lengths[questions]).sum()):
-        warn(f"Cut {cut} of {len(pairs)} questions to {room // 2} tokens, half of a window.")
+    if count := int((asked < pieces.lengths[questions]).sum()):
+        warn(f"Truncated {count} of {len(pairs)} questions to {room // 2} tokens, half a window.")
     windows = cut_windows(pieces.lengths[contexts], room - asked, stride)
     owner = windows.text
     sequences = tokenizer.frame(

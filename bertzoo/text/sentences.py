@@ -1,15 +1,15 @@
-"""Prose to sentences, a little at a time."""
+"""Streaming sentence splitting."""
 
 from collections.abc import Iterable, Iterator
 
 import sentencex
 
-# The splitter never cuts inside quotes, so a stray quote joins sentences as far as it can see.
+# The splitter never splits inside quotes, so a stray quote joins all later sentences in a chunk.
 _CHARACTERS_AT_ONCE = 2000
 
 
 def split_sentences(parts: Iterable[str]) -> Iterator[str]:
-    """The sentences of one text, which may come cut anywhere into parts of any size."""
+    """The sentences of one text, which may arrive in chunks of any size, split anywhere."""
     waiting = ""
     for part in parts:
         for start in range(0, len(part), _CHARACTERS_AT_ONCE):
@@ -27,7 +27,7 @@ def split_sentences(parts: Iterable[str]) -> Iterator[str]:
 
 
 def _split(text: str) -> list[str]:
-    # The English rules cut Korean at the same marks, and know the abbreviations that it borrows.
+    # The English rules split Korean at the same punctuation, and know its borrowed abbreviations.
     return [sentence.strip() for sentence in sentencex.segment("en", text) if sentence.strip()]
 
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 PADDED_KEYS = ("token_ids", "segment_ids", "padding_mask")
-CHARACTERS_KEY = "character_ids"  # ELMo's inputs have this too
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -25,7 +24,8 @@ class Sequences:
     lengths: np.ndarray  # (sequences,)
     # (tokens, 2): where each token is in its text. Empty unless asked for.
     offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int32))
-    characters: np.ndarray | None = None  # (tokens, bytes): how each is spelt, for ELMo
+    # (tokens, bytes): any further inputs that a tokenizer gives its backbone, by name.
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -43,16 +43,13 @@ class Sequences:
 
     def take_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> Self:
         """These tokens, without their offsets, as sequences of these lengths."""
-        characters = None if self.characters is None else self.characters[tokens]
-        return type(self)(
-            self.token_ids[tokens], self.segment_ids[tokens], lengths, characters=characters
-        )
+        extras = {name: array[tokens] for name, array in self.extras.items()}
+        return type(self)(self.token_ids[tokens], self.segment_ids[tokens], lengths, extras=extras)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """What a backbone reads of each token, by the name of its input."""
-        arrays = {"token_ids": self.token_ids, "segment_ids": self.segment_ids}
-        return arrays if self.characters is None else arrays | {CHARACTERS_KEY: self.characters}
+        return {"token_ids": self.token_ids, "segment_ids": self.segment_ids, **self.extras}
 
     def identities(self) -> list[bytes]:
         """For each sequence, a key that is the same only for an equal one."""
@@ -63,6 +60,8 @@ class Sequences:
 
     def distinct(self) -> tuple[Self, np.ndarray]:
         """Each sequence once, and where among those each of these is."""
+        if len(self) == 1:
+            return self, np.zeros(1, int)
         seen: dict[bytes, int] = {}
         firsts = [seen.setdefault(key, at) for at, key in enumerate(self.identities())]
         members, copy_of = np.unique(np.array(firsts, int), return_inverse=True)
@@ -76,7 +75,7 @@ class Sequences:
         return replace(self, lengths=lengths.ravel()), present
 
     def split(self, per_token: np.ndarray) -> list[np.ndarray]:
-        """Cut an array with one entry a token into one array a sequence."""
+        """Split an array with one entry a token into one array a sequence."""
         return np.split(per_token, self.starts[1:]) if len(self) else []
 
     def pad(self, per_token: np.ndarray, width: int, filler: Any = 0) -> np.ndarray:
@@ -88,19 +87,20 @@ class Sequences:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         nothing = np.zeros(0, np.int32)
-        spelt = [part.characters for part in parts if part.characters is not None]
+        names = {name for part in parts for name in part.extras}
         return cls(
             np.concatenate([nothing, *(part.token_ids for part in parts)]),
             np.concatenate([nothing, *(part.segment_ids for part in parts)]),
             np.concatenate([nothing, *(part.lengths for part in parts)]),
             np.concatenate([nothing.reshape(0, 2), *(part.offsets for part in parts)]),
-            np.concatenate(spelt) if spelt else None,
+            {name: np.concatenate([p.extras[name] for p in parts if p.extras]) for name in names},
         )
 
     @classmethod
     def from_padded(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """Strip the padding from `token_ids` with optional `segment_ids` and `padding_mask`."""
-        if "token_ids" not in arrays or not set(arrays) <= {*PADDED_KEYS, CHARACTERS_KEY}:
+        extras = {name: array for name, array in arrays.items() if name not in PADDED_KEYS}
+        if "token_ids" not in arrays or any(array.ndim != 3 for array in extras.values()):
             raise ValueError(
                 f"Padded arrays take the keys {', '.join(PADDED_KEYS)}, not {list(arrays)}."
             )
@@ -114,5 +114,5 @@ class Sequences:
             raise ValueError(f"Row {gaps.argmax()} has padding before a token. Pad on the right.")
         real[:, 0] = True  # a row of padding alone still needs a position to answer from
         ids = (array[real].astype(np.int32) for array in (token_ids, segment_ids))
-        spelt = arrays[CHARACTERS_KEY][real].astype(np.uint8) if CHARACTERS_KEY in arrays else None
-        return cls(next(ids), next(ids), real.sum(axis=1), characters=spelt)
+        extras = {name: array[real].astype(np.uint8) for name, array in extras.items()}
+        return cls(next(ids), next(ids), real.sum(axis=1), extras=extras)

@@ -1,4 +1,4 @@
-"""Which batch shapes to use. Each new shape is a compilation, so there must be few."""
+"""Which batch shapes to use. Each new shape triggers a compilation, so there must be few."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from bertzoo.text.packing import Lengths, Placement, Shape, fill_rows, place
 
-_SHORT_JOBS = (16, 32, 64)  # the widths for one that fits in a single row
+_SHORT_JOBS = (16, 32, 64)  # the widths for a job that fits in a single row
 _WIDTHS = (32, 64, 128, 256, 384, 512)
 _MOST_TRAINING_SHAPES = 3
 _SAMPLED_STEPS = 24
@@ -17,8 +17,8 @@ _SAMPLED_STEPS = 24
 def plan_inference(
     lengths: np.ndarray, budget: int, narrowest: int = 128, compiles: bool = True
 ) -> list[Placement]:
-    """Batches of at most `budget` tokens. Where each shape `compiles`, it is from a short list."""
-    waiting, total = Counter(lengths.tolist()), int(lengths.sum())
+    """Batches of at most `budget` tokens. If the backend `compiles`, only a few shapes are used."""
+    waiting, total = Counter(lengths[lengths > 0].tolist()), int(lengths.sum())
     if 0 < total <= _SHORT_JOBS[-1]:
         width = min(width for width in _SHORT_JOBS if width >= total) if compiles else total
         return place(lengths, [(Shape(1, width), fill_rows(waiting, width))])
@@ -34,7 +34,7 @@ def plan_inference(
         rows = rows[: -(-(needed or len(rows)) // full) * full]
         waiting -= Counter(chain.from_iterable(rows))
         if compiles:
-            batches += _cut_into_batches(rows, Shape(full, width), max(budget // 16, total // 25))
+            batches += _split_into_batches(rows, Shape(full, width), max(budget // 16, total // 25))
         else:
             parts = (rows[first : first + full] for first in range(0, len(rows), full))
             batches += [(Shape(len(part), width), part) for part in parts]
@@ -45,15 +45,15 @@ def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, 
     longest = max(waiting)
     widths = [width for width in allowed if width >= longest] or [1 << (longest - 1).bit_length()]
     if longest <= allowed[0] and waiting.total() < 64:
-        widths = widths[:1]  # too small a job to earn another shape
+        widths = widths[:1]  # too small a job to justify another shape
     options = [(width, fill_rows(waiting, width)) for width in widths[:4]]
     return min(options, key=lambda option: Shape(len(option[1]), option[0]).cost)
 
 
-def _cut_into_batches(
+def _split_into_batches(
     rows: list[Lengths], full: Shape, slack: int
 ) -> list[tuple[Shape, list[Lengths]]]:
-    """Full batches, then quarter-sized ones and so on, unless that spares under `slack` tokens."""
+    """Full batches, then quarter-sized ones and so on, unless that saves under `slack` tokens."""
     batches, count, first = [], full.rows, 0
     while left := len(rows) - first:
         if (count - left) * full.width > slack:
@@ -100,7 +100,7 @@ def plan_training(
 
 
 def shape_for(shares: Sequence[Lengths], shapes: Sequence[Shape]) -> Shape:
-    """The first shape that holds each share of a step, or failing that a taller one."""
+    """The first shape that holds each share of a step, or else one with more rows."""
     for shape in shapes:
         needed = max(_rows_needed(share, shape.width) for share in shares)
         if needed <= shape.rows:
@@ -113,7 +113,7 @@ def shape_for(shares: Sequence[Lengths], shapes: Sequence[Shape]) -> Shape:
 def place_step(lengths: np.ndarray, shape: Shape) -> Placement:
     """Put one step's sequences in a shape that holds them, keeping their order.
 
-    A sequence of length 0 stands for an absent one, and starts at -1.
+    A sequence of length 0 is a placeholder for an absent one, and starts at -1.
     """
     [placed] = place(lengths, [(shape, fill_rows(lengths.tolist(), shape.width))])
     starts = np.full(len(lengths), -1)
@@ -126,7 +126,7 @@ def _rows_needed(step: Lengths, width: int) -> float:
 
 
 def _sample(steps: Sequence[Lengths]) -> tuple[list[Lengths], np.ndarray]:
-    """A few steps, with the extreme ones among them, and how many steps each stands for."""
+    """A few steps, with the extreme ones among them, and how many steps each represents."""
     ordered = sorted(steps, key=sum, reverse=True)
     extremes = [max(steps, key=lambda step: max(step, default=0)), *ordered[:4]]
     rest = ordered[4:]

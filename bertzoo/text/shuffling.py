@@ -1,4 +1,4 @@
-"""A random order of any number of things, in no memory."""
+"""A random permutation of any size, in constant memory."""
 
 import random
 
@@ -11,8 +11,8 @@ class Shuffle:
         self.keys = [(rng.getrandbits(self.bits) | 1, rng.getrandbits(self.bits)) for _ in range(4)]
 
     def __getitem__(self, index: int) -> int:
-        # Each line maps the numbers of `bits` bits one to one. Repeating it until the result is
-        # in range maps those below `count` one to one.
+        # Each line is a bijection on `bits`-bit integers. Repeating until the result is in range
+        # (cycle walking) gives a bijection on the integers below `count`.
         while True:
             for odd, addend in self.keys:
                 index = (index * odd + addend) % (1 << self.bits)

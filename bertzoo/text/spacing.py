@@ -1,4 +1,4 @@
-"""Putting back the spaces of ordinary prose, which a tokenizer puts around every mark."""
+"""Detokenisation: restoring normal spacing, since a tokenizer splits off all punctuation."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -9,7 +9,7 @@ _CLOSING, _OPENING = ".,!?;:%)]}\n", "([{$\n"
 
 
 def spaced(before: str, words: Sequence[str]) -> list[str]:
-    """Each word, with a space in front if prose has one there. They carry on the text `before`."""
+    """Each word, with a space in front if prose has one there. They continue the text `before`."""
     is_open = {'"': before.rpartition("\n")[2].count('"') % 2 == 1, "'": False}
     opens = not before or before[-1].isspace() or before[-1] in _OPENING
     opens |= before.endswith('"') and is_open['"']

@@ -1,4 +1,4 @@
-"""Entities as character spans of a text, in the forms that annotation tools give them."""
+"""Entities as character spans of a text, in the formats that annotation tools export."""
 
 import bisect
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ class Span(NamedTuple):
 
 
 def checked_spans(text: Any, given: Any, where: str) -> list[Span]:
-    """In order, each once, and without the spaces that a mouse has caught at either end."""
+    """The validated spans: sorted, deduplicated, and without leading or trailing spaces."""
     if not isinstance(text, str):
         raise ValueError(f"{where} has spans, so its text must be one string.")
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
@@ -39,7 +39,7 @@ def checked_spans(text: Any, given: Any, where: str) -> list[Span]:
 
 
 def covered(spans: Sequence[Span], places: Sequence[tuple[int, int]]) -> list[tuple[Any, int, int]]:
-    """For each span its label, the first of the places that it touches, and the one after them."""
+    """For each span: its label, and the start and end index of the `places` that it overlaps."""
     starts, ends = [start for start, _ in places], [end for _, end in places]
     found: list[tuple[Any, int, int]] = []
     for start, end, label in spans:

@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
-_WORD_STARTS = {"ByteLevel": "Ġ", "Metaspace": "▁"}
 _WORDS = pre_tokenizers.Sequence(
     [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")]
 )
@@ -22,13 +21,14 @@ _WORDS = pre_tokenizers.Sequence(
 @dataclass(frozen=True)
 class Spelling:
     vocabulary: list[str]
-    pre_tokenizer: str  # as the library prints it
+    pre_tokenizer: pre_tokenizers.PreTokenizer | None
     added_words: set[int]  # their ids: they carry no mark
 
     @cached_property
     def word_start(self) -> str:
         """The mark on a word's first token, if there is one."""
-        return next((mark for step, mark in _WORD_STARTS.items() if step in self.pre_tokenizer), "")
+        words = self.pre_tokenizer.pre_tokenize_str("a b") if self.pre_tokenizer else []
+        return next((mark for mark in "Ġ▁" for word, _ in words if mark in word), "")
 
     @property
     def space(self) -> str:
@@ -57,7 +57,7 @@ class Spelling:
 
 
 def split_words(text: str, whole: Sequence[tuple[int, int]] = ()) -> list[tuple[int, int]]:
-    """The span of each word, punctuation mark and Chinese character, as BERT parts them.
+    """The span of each word, punctuation mark and Chinese character, as BERT splits them.
 
     Each span of `whole` stays one word, less the spaces before it.
     """

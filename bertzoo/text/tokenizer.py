@@ -14,7 +14,7 @@ import numpy as np
 import tokenizers
 
 from bertzoo.notices import warn
-from bertzoo.text.frame import Frame, cut_longest_first
+from bertzoo.text.frame import Frame, truncate_longest_first
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.spelling import Spelling, split_words
@@ -35,23 +35,24 @@ class Encoding(NamedTuple):
 
 
 @dataclass
-class CutCount:
-    cut: int = 0
+class TruncationCount:
+    truncated: int = 0
     texts: int = 0
 
     def warn(self, max_length: int) -> None:
-        if self.cut:
-            warn(f"Cut {self.cut} of {self.texts} texts to max_length, {max_length} tokens.")
+        if count := self.truncated:
+            warn(f"Truncated {count} of {self.texts} texts to max_length, {max_length} tokens.")
 
 
 class Tokenizer:
-    """Turns texts and pairs into token ids, cut to `max_length`.
+    """Turns texts and pairs into token ids, truncated to `max_length`.
 
     `definition` is the text of a tokenizer.json. `special_tokens` maps roles such as
     "mask_token" to their spelling. Of its padding and truncation, only the side to truncate counts.
     """
 
-    gives_characters = False  # whether each token comes with its spelling, as ELMo wants
+    extra_inputs: tuple[str, ...] = ()  # the names of the `Sequences.extras` that it gives
+    has_open_vocabulary = False  # whether every word is one token, even a word that it lacks
 
     def __init__(self, definition: str, special_tokens: dict[str, str], max_length: int) -> None:
         self.definition = definition
@@ -141,7 +142,7 @@ class Tokenizer:
 
     @cached_property
     def digest(self) -> str:
-        """The same for two tokenizers that cut text alike, whichever library version wrote them."""
+        """The same for tokenizers that split text alike, whichever library version wrote them."""
         definition = json.loads(self.definition)
         rules = [self.vocabulary, definition["normalizer"], definition["pre_tokenizer"]]
         return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
@@ -171,7 +172,7 @@ class Tokenizer:
         return type(self)(json.dumps(definition), self.special_tokens, self.max_length)
 
     def standalone(self) -> str:
-        """A tokenizer.json that normalises, cuts and pads by itself, for use without bertzoo."""
+        """A tokenizer.json that normalizes, truncates and pads by itself, without bertzoo."""
         engine = tokenizers.Tokenizer.from_str(self.definition)
         engine.normalizer = self._engine.normalizer
         engine.enable_truncation(self.max_length, direction=self.truncation_side)
@@ -179,13 +180,13 @@ class Tokenizer:
         return engine.to_str()
 
     def sequences(
-        self, texts: Sequence[Text], offsets: bool = False, cuts: CutCount | None = None
+        self, texts: Sequence[Text], offsets: bool = False, tally: TruncationCount | None = None
     ) -> Sequences:
         """Checked texts as model inputs, in the compact form that packing takes.
 
-        If any is cut it warns, unless `cuts` is given to count them over several calls.
+        It warns of truncation, unless `tally` is given to count them over several calls.
         """
-        parts, count = [], cuts or CutCount()
+        parts, count = [], tally or TruncationCount()
         count.texts += len(texts)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             chunk = texts[start : start + _TEXTS_AT_ONCE]
@@ -196,8 +197,8 @@ class Tokenizer:
             second = np.cumsum(1 + is_pair) - 1
             first = second - is_pair
             lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
-            kept = cut_longest_first(lengths, self.room(is_pair))
-            count.cut += int((kept < lengths).any(axis=1).sum())
+            kept = truncate_longest_first(lengths, self.room(is_pair))
+            count.truncated += int((kept < lengths).any(axis=1).sum())
             starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
             if self.truncation_side == "left":
                 starts += lengths - kept
@@ -205,12 +206,12 @@ class Tokenizer:
                     dropped = np.subtract(list(map(len, sides)), list(map(len, shortened)))
                     pieces.offsets[:] += dropped.repeat(pieces.lengths)[:, None]
             parts.append(self.frame(pieces, starts, kept, is_pair))
-        if not cuts:
+        if not tally:
             count.warn(self.max_length)
         return Sequences.concatenate(parts)
 
     def pieces(self, texts: Sequence[str], offsets: bool = False) -> Sequences:
-        """Every token of each string: nothing is cut, and no special token is added."""
+        """Every token of each string: nothing is truncated, and no special token is added."""
         encodings = self._encode(texts, offsets)
         ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
         if self.special_tokens.get("mask_token", MASK) != MASK:
@@ -228,12 +229,12 @@ class Tokenizer:
         return self.pieces(sentences)
 
     def word_pieces(self, words: Sequence[str]) -> Sequences:
-        """`pieces` of words, each spelt as it is after a space."""
+        """`pieces` of words, each tokenized as it is after a space."""
         return self.pieces([self.spelling.space + word if word.strip() else "" for word in words])
 
     def words(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
         """The span of each word and punctuation mark. An added token is one word."""
-        keeps_commas = bool(self.spelling.word_start)  # in its own words, so we part them anew
+        keeps_commas = bool(self.spelling.word_start)  # in its own words, so we split them again
         if keeps_commas and not self.added_words:
             return list(map(split_words, texts))
         results = []
@@ -258,7 +259,7 @@ class Tokenizer:
     @cached_property
     def spelling(self) -> Spelling:
         """How this vocabulary shows where words begin."""
-        return Spelling(self.vocabulary, repr(self._engine.pre_tokenizer), self.added_words)
+        return Spelling(self.vocabulary, self._engine.pre_tokenizer, self.added_words)
 
     @cached_property
     def framing_ids(self) -> list[int]:
@@ -320,7 +321,7 @@ class Tokenizer:
             )
 
     def _shortened(self, text: str) -> str:
-        """Enough of a text to cut it right. Tokenising takes a hundred bytes for each character."""
+        """Enough of a text to truncate it correctly. Tokenizing takes 100 bytes a character."""
         length = _LONG_TEXT
         while length < len(text):
             part = text[-length:] if self.truncation_side == "left" else text[:length]
@@ -333,7 +334,7 @@ class Tokenizer:
         return [self.vocabulary[token_id] for token_id in sequences.token_ids.tolist()]
 
     def _encode(self, texts: Sequence[str], offsets: bool) -> list[tokenizers.Encoding]:
-        if not self.gives_characters:
+        if not self.has_open_vocabulary:
             self.check_knows_words()
         encode = self._engine.encode_batch if offsets else self._engine.encode_batch_fast
         try:

@@ -70,7 +70,7 @@ def split_further(
     splits: list[SplitText],
     boundaries: Sequence[tuple[str, int]],
 ) -> list[SplitText]:
-    """Split each unit at the places that `boundaries_inside` found in one that was spelt alike."""
+    """Split each unit at the places that `boundaries_inside` found in an identical one."""
     offsets = defaultdict(list)
     for key, at in sorted(boundaries):
         offsets[key].append(at)
@@ -93,9 +93,9 @@ def split_further(
 
 
 def _continuing(tokenizer: Tokenizer, part: str) -> Unit:
-    """A later part of a word, spelt as it is inside one."""
+    """A later part of a word, tokenized as it is inside one."""
     token_ids = tokenizer.word_pieces([part]).token_ids.tolist()
-    if tokenizer.gives_characters or not token_ids:
+    if tokenizer.has_open_vocabulary or not token_ids:
         return part
     token_ids[0] = int(tokenizer.spelling.continuing_ids[token_ids[0]])
     return tuple(each for each in token_ids if each >= 0)

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,6 @@ from typing import Any
 
 import tokenizers
 
-from bertzoo.text.characters import word_tokenizer
 from bertzoo.text.inputs import as_strings, check_count
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -44,7 +42,7 @@ def word_piece(
 def train_word_piece(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
     """At most `size` tokens. The same texts, in NFC, always give the same vocabulary."""
     engine = word_piece(SPECIAL_TOKENS.values(), SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
-    alphabet = _alphabet(engine, texts, size)
+    alphabet = find_alphabet(engine, texts, size)
     words_of = engine.pre_tokenizer.pre_tokenize_str
     inner = [
         f"##{each}"
@@ -53,7 +51,7 @@ def train_word_piece(texts: Sequence[str], size: int, lowercase: bool) -> Tokeni
     ]
     tokens = [*SPECIAL_TOKENS.values(), *alphabet, *inner]
     engine.train_from_iterator(
-        texts, _trainer(tokenizers.trainers.WordPieceTrainer, size, alphabet, tokens)
+        texts, make_trainer(tokenizers.trainers.WordPieceTrainer, size, alphabet, tokens)
     )
     ids = engine.get_vocab(with_added_tokens=False)
     engine = word_piece(sorted(ids, key=ids.__getitem__), SPECIAL_TOKENS, lowercase, _STRIP_ACCENTS)
@@ -63,60 +61,11 @@ def train_word_piece(texts: Sequence[str], size: int, lowercase: bool) -> Tokeni
 def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
     """The same for BPE, which marks a word's last piece where WordPiece marks its later ones."""
     engine = _around_word_bpe(tokenizers.models.BPE(unk_token=_UNKNOWN), lowercase, _STRIP_ACCENTS)
-    alphabet = _alphabet(engine, texts, size)
+    alphabet = find_alphabet(engine, texts, size)
     tokens = [_UNKNOWN, *alphabet, *(letter + _END_OF_WORD for letter in alphabet)]
     kind = functools.partial(tokenizers.trainers.BpeTrainer, end_of_word_suffix=_END_OF_WORD)
-    engine.train_from_iterator(texts, _trainer(kind, size, alphabet, tokens))
-    return _with_only(engine, {"unk_token": _UNKNOWN})
-
-
-def train_spaced_bpe(texts: Sequence[str], size: int) -> Tokenizer:
-    """BPE that keeps spaces and letter case, so that its tokens join into real text."""
-    engine = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=SPECIAL_TOKENS["unk_token"]))
-    normalizers, pre_tokenizers = tokenizers.normalizers, tokenizers.pre_tokenizers
-    engine.normalizer = normalizers.Sequence(
-        [normalizers.Replace(tokenizers.Regex(r"\s+"), " "), normalizers.Strip()]
-    )
-    engine.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
-    )
-    engine.decoder = tokenizers.decoders.Metaspace()
-    engine.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    alphabet = sorted({*_alphabet(engine, texts, size), *"▁" * bool(texts)})
-    tokens = [*SPECIAL_TOKENS.values(), *alphabet]
-    engine.train_from_iterator(
-        texts, _trainer(tokenizers.trainers.BpeTrainer, size, alphabet, tokens)
-    )
-    return _with_only(engine, SPECIAL_TOKENS)
-
-
-def train_like(empty: Tokenizer, texts: Iterable[str], size: int) -> Tokenizer:
-    """A tokenizer with the rules of one that has no words yet, and the words of `texts`."""
-    # The time that it takes to learn merges grows with the square of a word's length.
-    composed = [re.sub(r"\S{100}(?=\S)", r"\g<0> ", unicodedata.normalize("NFC", t)) for t in texts]
-    if empty.gives_characters:
-        tokenizer: Tokenizer = word_tokenizer(composed, size)
-    elif empty.spelling.word_start:
-        tokenizer = train_spaced_bpe(composed, size)
-    else:
-        lowercase = json.loads(empty.definition)["normalizer"]["lowercase"]
-        tokenizer = train_word_piece(composed, size, lowercase)
-    if not tokenizer.knows_words:
-        raise ValueError("There is too little text to learn a vocabulary from.")
-    return tokenizer.with_max_length(empty.max_length)
-
-
-def whole_words(words: Sequence[str]) -> Tokenizer:
-    """The special tokens, then these. Any other word is [UNK]. It lower-cases if they all are."""
-    engine = word_piece(SPECIAL_TOKENS.values(), SPECIAL_TOKENS, lowercase=False)
-    ids = {word: index for index, word in enumerate([*SPECIAL_TOKENS.values(), *words])}
-    engine.model = tokenizers.models.WordLevel(ids, unk_token=SPECIAL_TOKENS["unk_token"])
-    engine.normalizer = tokenizers.normalizers.BertNormalizer(
-        handle_chinese_chars=False,
-        strip_accents=_STRIP_ACCENTS,
-        lowercase=all(word == word.lower() for word in words),
-    )
-    return Tokenizer(engine.to_str(), SPECIAL_TOKENS, 512)
+    engine.train_from_iterator(texts, make_trainer(kind, size, alphabet, tokens))
+    return with_only_special(engine, {"unk_token": _UNKNOWN})
 
 
 def byte_bpe(vocabulary: str, merges: str) -> tokenizers.Tokenizer:
@@ -171,8 +120,8 @@ def with_task_tokens(tokenizer: Tokenizer) -> Tokenizer:
     return Tokenizer(engine.to_str(), tokenizer.special_tokens, tokenizer.max_length)
 
 
-def _with_only(trained: tokenizers.Tokenizer, special: dict[str, str]) -> Tokenizer:
-    """`_trainer` has passed the alphabet off as special tokens, after the real ones."""
+def with_only_special(trained: tokenizers.Tokenizer, special: dict[str, str]) -> Tokenizer:
+    """`make_trainer` has passed the alphabet off as special tokens, after the real ones."""
     definition = json.loads(trained.to_str())
     definition["added_tokens"] = definition["added_tokens"][: len(special)]
     return Tokenizer(json.dumps(definition), special, 512)
@@ -190,7 +139,7 @@ def _around_word_bpe(
     return engine
 
 
-def _alphabet(engine: tokenizers.Tokenizer, texts: Sequence[str], size: int) -> list[str]:
+def find_alphabet(engine: tokenizers.Tokenizer, texts: Sequence[str], size: int) -> list[str]:
     """The commonest characters. Each takes two tokens, which leaves a third for longer pieces."""
     check_count("vocab_size", size, least=50)
     counts: Counter[str] = Counter()
@@ -201,7 +150,7 @@ def _alphabet(engine: tokenizers.Tokenizer, texts: Sequence[str], size: int) -> 
     )
 
 
-def _trainer(kind: Any, size: int, alphabet: list[str], first_tokens: list[str]) -> Any:
+def make_trainer(kind: Any, size: int, alphabet: list[str], first_tokens: list[str]) -> Any:
     return kind(
         vocab_size=size,
         min_frequency=2,

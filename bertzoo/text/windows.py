@@ -1,4 +1,4 @@
-"""Overlapping windows over texts that are longer than a model can see at once."""
+"""Overlapping sliding windows over texts that are longer than a model's maximum length."""
 
 from typing import NamedTuple
 
@@ -10,25 +10,25 @@ _DEFAULT_OVERLAP = 128
 
 
 class Windows(NamedTuple):
-    """One entry a window. Token numbers count from the start of the window's text."""
+    """One entry per window. Token indices count from the start of the window's text."""
 
     text: np.ndarray
     start: np.ndarray
     length: np.ndarray
-    # A token in two windows belongs to the one that shows more around it.
+    # A token in two windows belongs to the one that gives it more context.
     own_start: np.ndarray
     own_end: np.ndarray
 
 
 def cut_windows(lengths: np.ndarray, room: np.ndarray | int, stride: int | None) -> Windows:
-    """Cover each text with windows of `room` tokens, which share `stride` with their neighbours."""
+    """Cover each text with windows of `room` tokens, which overlap by `stride` tokens."""
     room = np.broadcast_to(room, lengths.shape)
     overlap = (
         np.minimum(_DEFAULT_OVERLAP, room // 3) if stride is None else np.full_like(room, stride)
     )
     if (stuck := (lengths > room) & (overlap >= room)).any():
         raise ValueError(
-            f"A stride of {overlap[stuck][0]} leaves no way forward in a window of "
+            f"A stride of {overlap[stuck][0]} is too large for a window of "
             f"{room[stuck][0]} tokens. Lower `stride` or raise `max_length`."
         )
     step = np.maximum(room - overlap, 1)

@@ -1,6 +1,6 @@
-"""One update from several batches.
+"""Gradient accumulation: one update from several batches.
 
-Keras's own accumulation fails on several TensorFlow devices, and on JAX works out a whole update
+Keras's own accumulation fails on several TensorFlow devices, and on JAX computes a whole update
 for every batch.
 """
 
@@ -9,7 +9,8 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.distribution import distribution
 
 
 @keras.saving.register_keras_serializable("bertzoo.optimizers")
@@ -52,7 +53,7 @@ class Accumulating(keras.optimizers.Optimizer):
         """For PyTorch and TensorFlow."""
         if not self.built:
             self.build(trainable_variables)
-        for mean, gradient in zip(self.means, backend().agree_on(grads), strict=True):
+        for mean, gradient in zip(self.means, distribution.mean_gradients(grads), strict=True):
             if gradient is not None:
                 mean.assign_add(gradient / self.count)
         self.waiting.assign((self.waiting + 1) % self.count)
@@ -62,7 +63,7 @@ class Accumulating(keras.optimizers.Optimizer):
             for mean in self.means:
                 mean.assign(ops.zeros(mean.shape))
 
-        backend().when(lambda: ops.equal(self.waiting, 0), update)
+        distribution.when(lambda: ops.equal(self.waiting, 0), update)
 
     def stateless_apply(
         self, optimizer_variables: list[Any], grads: list[Tensor], trainable_variables: list[Tensor]

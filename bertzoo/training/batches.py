@@ -1,8 +1,9 @@
 """What `fit` needs of its data, be that labelled examples or a corpus."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,3 +49,18 @@ class Batches:
     def share(self, step: int, replica: int) -> Batch:
         """One replica's part of a step's batch. All parts of a batch have one shape."""
         raise NotImplementedError
+
+
+class Data(NamedTuple):
+    """Data as `fit` and `evaluate` were given it."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+    steps: int | None = None  # the most batches to use
+    batch_size: int | None = None
+    holdout_seed: int | None = 0  # None for a run that was stored in format 1
+
+
+# Parts of (targets, logits, weights) for the compiled loss and metrics, and any other scores.
+Evaluation = tuple[Iterable[Any], dict[str, float]]

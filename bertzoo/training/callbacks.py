@@ -1,4 +1,4 @@
-"""The callbacks that report on a `fit`, and its care of the user's own."""
+"""The callbacks that report on a `fit`, and the preparation of the user's own."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from bertzoo.backends import backend
+from bertzoo.backends.distribution import distribution
 from bertzoo.notices import progress_bar
 from bertzoo.training.run_state import RunState
 from bertzoo.training.scores import DIRECTIONS
@@ -43,7 +43,7 @@ def adopt(callbacks: list[Any], has_schedule: bool, resuming: bool) -> list[Any]
             callback.mode = DIRECTIONS.get(watched, "auto")
         if resuming and isinstance(callback, keras.callbacks.CSVLogger):
             callback.append = True
-    left_out = _WRITE_LOGS if backend().replicas().process else ()
+    left_out = _WRITE_LOGS if distribution.replicas().process else ()
     return [callback for callback in callbacks if not isinstance(callback, left_out)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bertzoo.backends import hardware
 from bertzoo.text.dealing import deal
-from bertzoo.text.packing import Lengths, pack, spread
+from bertzoo.text.packing import Lengths, pack
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.shapes import place_step, plan_training, shape_for
 from bertzoo.training.batches import Batch, Batches, Batching
@@ -41,7 +41,7 @@ class Examples:
         digest, sequences = hashlib.sha256(), self.sequences
         for array in (sequences.token_ids, sequences.lengths, self.targets, self.weights):
             digest.update(array.astype(np.float32).tobytes())
-        digest.update(b"" if sequences.characters is None else sequences.characters.tobytes())
+        digest.update(b"".join(array.tobytes() for array in sequences.extras.values()))
         return digest.hexdigest()
 
     def sequences_of(self, members: np.ndarray) -> np.ndarray:
@@ -50,25 +50,15 @@ class Examples:
 
 
 class ExampleBatches(Batches):
-    """If `next_tokens`, the inputs also weigh each token's guess of the one after it."""
-
-    def __init__(
-        self,
-        examples: Examples,
-        batching: Batching,
-        next_tokens: bool = False,
-        column_cost: int = 0,
-    ) -> None:
-        self.examples, self.batching, self.next_tokens = examples, batching, next_tokens
-        self.column_cost = column_cost
+    def __init__(self, examples: Examples, batching: Batching, column_cost: int = 0) -> None:
+        self.examples, self.batching, self.column_cost = examples, batching, column_cost
         self.per_epoch = batching.batches_for(len(examples))
         self.members = functools.lru_cache(maxsize=2)(self._deal_epoch)
         self.slots = math.ceil(max(map(len, self.members(0))) / batching.replicas)
         self.description = f"{len(examples):,} examples"
         self.tokens_per_batch = int(examples.lengths.sum()) / self.per_epoch
         self.digest, self.longest = examples.digest, int(examples.lengths.max())
-        # In-batch negatives depend on the batch, and each replica needs its share of one.
-        self.is_divisible = "text_ids" not in examples.extra_inputs and batching.replicas == 1
+        self.is_divisible = batching.replicas == 1  # each replica needs its share of a batch
 
     def plan(self, count: int) -> None:
         epochs = count / self.per_epoch
@@ -90,40 +80,22 @@ class ExampleBatches(Batches):
         members = everyone[replica::replicas]
         chosen = examples.sequences_of(members)
         placement = place_step(examples.sequences.lengths[chosen], shape)._replace(members=chosen)
-        inputs = pack(placement, examples.sequences, self.slots * (examples.group or 1))
+        arrays = examples.extra_inputs | {"targets": examples.targets, "weights": examples.weights}
+        slots = self.slots * (examples.group or 1)
+        inputs = pack(placement, examples.sequences, slots, **arrays if examples.per_token else {})
+        if not examples.per_token:
+            inputs |= {name: self._in_slots(array[members]) for name, array in arrays.items()}
         if examples.group:
             inputs["first_tokens"] = inputs["first_tokens"].reshape(self.slots, examples.group)
-
-        def laid_out(array: np.ndarray) -> np.ndarray:
-            if examples.per_token:
-                return spread(placement, examples.sequences, array)
-            return self._in_slots(array[members])
-
-        inputs |= {name: laid_out(array) for name, array in examples.extra_inputs.items()}
-        targets, weights = laid_out(examples.targets), laid_out(examples.weights)
-
+        targets, weights = inputs.pop("targets"), inputs.pop("weights")
         # Keras divides a loss by the size of its array, empty places too, and by the number of
         # replicas. Each scale undoes that.
-        if self.next_tokens:
-            scale = shape.size * replicas * self.per_epoch / len(examples)
-            inputs["next_token_weights"] = scale * spread(
-                placement, examples.sequences, self._shares
-            )
         if examples.per_token:  # the mean over the targets of one update
             in_update = max(1, self._targets_in_update(epoch, index))
             scale = weights.size * self.batching.accumulate / in_update
         else:  # the mean over the epoch, so an example weighs the same in a smaller step
             scale = self.slots * self.per_epoch / len(examples)
         return inputs, targets, (weights * scale * replicas).astype(np.float32)
-
-    @functools.cached_property
-    def _shares(self) -> np.ndarray:
-        """Each token's share of its example's language-model loss. A last token has no target."""
-        lengths, sequences = self.examples.lengths, self.examples.sequences
-        per_sequence = 1 / np.count_nonzero(lengths, axis=1, keepdims=True)
-        shares = (per_sequence / np.maximum(lengths - 1, 1)).ravel().repeat(sequences.lengths)
-        shares[(sequences.starts + sequences.lengths - 1)[sequences.lengths > 0]] = 0
-        return shares.astype(np.float32)
 
     def _lengths_by_replica(self, members: np.ndarray) -> list[Lengths]:
         lengths, replicas = self.examples.lengths[members], self.batching.replicas

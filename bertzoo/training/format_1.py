@@ -1,7 +1,14 @@
-"""A run that was stored in format 1 goes on with the data that it began with."""
+"""A run that was stored in format 1 resumes from its numbered variables, with the same data."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
+
+
+def stored_names(names: Iterable[str]) -> list[str]:
+    """It numbered the model's variables, and the optimizer's, in the order of Keras's lists."""
+    groups = [name.partition("/")[0] for name in names]
+    return [f"{group}/{at - groups.index(group)}" for at, group in enumerate(groups)]
 
 
 def continuation(tag: Any) -> Any:

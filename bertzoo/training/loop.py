@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from bertzoo.backends import backend
+from bertzoo.backends.compiling import compiler
+from bertzoo.backends.distribution import distribution
 from bertzoo.training.batches import Batches
 from bertzoo.training.replicas import Stream
 from bertzoo.training.run_state import RunState
@@ -27,7 +28,8 @@ def run_keras_fit(
         [*callbacks, history], model=model, epochs=epochs, steps=per_epoch, verbose=verbose
     )
     history.restore(state)
-    backend().prepare_to_fit(model, batches.share(state.step, 0))
+    distribution.prepare_to_fit(model, batches.share(state.step, 0))
+    compiler.prepare_to_fit(model)
     model.stop_training = state.ended_as == last
     whole_run.begin()
     logs: dict[str, Any] = {}
@@ -38,7 +40,7 @@ def run_keras_fit(
         whole_run.restore_weights()
         keras.Model.fit(
             model,
-            backend().dataset(Stream(batches, state.step)),
+            distribution.dataset(Stream(batches, state.step)),
             initial_epoch=epoch,
             epochs=epoch + 1 if done else epochs,
             steps_per_epoch=per_epoch - done,

@@ -1,120 +1,117 @@
-"""The user's own losses and metrics, fitted to logits in packed batches."""
+"""What a task is trained toward: its loss, the activation of its logits, and its metrics."""
 
-import inspect
-import re
-from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.training import scores
+from bertzoo.training.keras_metrics import RANKING, is_binary, takes_logits, targets_for
 
-# Keras's plain metrics ignore sample weights but must skip empty slots, which weigh 0.
-# So a real example weighs at least this.
-LEAST_WEIGHT = 1e-20
-
-# Keras's classes share no base that tells which form of target they take, but their names do.
-_BINARY = re.compile("AUC|Binary|Precision|Recall|Sensitivity|Specificity|(True|False)(Pos|Neg)")
-_ONE_HOT = re.compile("Categorical|TopKCategorical|OneHot|F1Score|FBetaScore")
+IMPOSSIBLE = -1e9  # the float32 logit of a choice that does not exist
 
 
-def takes_logits(objective: Any) -> bool | None:
-    """A loss's or metric's `from_logits`, or None if it has no such setting."""
-    if hasattr(objective, "get_config"):
-        return objective.get_config().get("from_logits")
-    setting = inspect.signature(objective).parameters.get("from_logits")
-    return setting.default if setting else None
+class Objective:
+    """Regression by squared error, after an `activation`. The other objectives override it."""
+
+    main_score = "spearman"  # the metric that says which epoch was best
+    activation = "linear"
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.MeanSquaredError()
+
+    def metrics(self) -> list[keras.Metric]:
+        """Those that can be averaged step by step, and so are logged during training."""
+        return []
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        """The activation in NumPy, where a new shape is not a new compilation."""
+        if self.activation == "softmax":
+            odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+            return odds / odds.sum(axis=-1, keepdims=True)
+        if self.activation == "sigmoid":
+            return np.exp(-np.logaddexp(0, -logits))
+        return np.tanh(logits) if self.activation == "tanh" else logits
+
+    def scores(self, targets: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        """The metrics that need a whole data set."""
+        return scores.correlations(targets[:, 0], self.predictions(logits)[:, 0])
+
+    def mean_loss(self, over_batches: float) -> float:
+        """The loss that `evaluate` reports."""
+        return over_batches
+
+    def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
+        """The compiled loss. `rest` are Keras's `sample_weight` and `training`."""
+        if self.activation != "linear" and not takes_logits(keras.losses.get(model.loss)):
+            logits = keras.activations.get(self.activation)(logits)
+        return keras.Model.compute_loss(model, x, y, logits, *rest)
+
+    def compute_metrics(self, model: keras.Model, x: Any, y: Any, logits: Any, weights: Any) -> Any:
+        return keras.Model.compute_metrics(model, x, y, logits, weights)
+
+    def metric(self, given: Any) -> keras.Metric:
+        """A metric that `compile` was given, as an object. "accuracy" depends on the objective."""
+        for own in self.metrics():
+            if given == own.name or (given, own.name) == ("acc", "accuracy"):
+                own.name = given
+                return own
+        if isinstance(metric := keras.metrics.get(given), keras.Metric):
+            return metric
+        return keras.metrics.MeanMetricWrapper(metric, name=metric.__name__)
+
+    def metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
+        """The targets and predictions in the form that this metric takes."""
+        return y, logits if takes_logits(metric) else keras.activations.get(self.activation)(logits)
 
 
-def check_loss(loss: Any) -> None:
-    resolved = keras.losses.get(loss)
-    name = getattr(resolved, "name", None) or getattr(resolved, "__name__", "")
-    if takes_logits(resolved) is False or name == "kl_divergence":
-        raise ValueError(
-            f"The loss {name} expects probabilities, and this model returns logits. Leave the "
-            "loss out, or pass a keras.losses object made with from_logits=True."
-        )
+class CrossEntropy(Objective):
+    """Choosing one of several classes."""
+
+    main_score = "accuracy"
+    activation = "softmax"
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+    def metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
+
+    def scores(self, targets: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        return scores.class_scores(targets, logits.argmax(axis=1), logits.shape[1])
+
+    def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
+        return keras.Model.compute_loss(model, x, targets_for(model.loss, y, logits), logits, *rest)
+
+    def metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
+        if isinstance(metric, RANKING):  # a softmax over a vocabulary is slow, and changes no rank
+            return y, logits
+        if logits.shape[-1] == 2 and ops.ndim(y) < ops.ndim(logits) and is_binary(metric):
+            margin = logits[..., 1] - logits[..., 0]
+            return y, margin if takes_logits(metric) else ops.sigmoid(margin)
+        return super().metric_inputs(metric, targets_for(metric, y, logits), logits)
 
 
-class TokenCrossEntropy(keras.Loss):
-    """Sparse cross-entropy on logits, for as many classes as a vocabulary has."""
+class BinaryCrossEntropy(Objective):
+    """A separate yes or no for each label."""
 
-    def call(self, y: Tensor, logits: Tensor) -> Tensor:
-        return backend().cross_entropy(logits, y)
+    main_score = "f1"
+    activation = "sigmoid"
 
+    def loss(self) -> keras.Loss:
+        return keras.losses.BinaryCrossentropy(from_logits=True)
 
-class Perplexity(keras.metrics.Mean):
-    """From losses in nats a token."""
+    def metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.MeanMetricWrapper(_all_labels_right, name="accuracy")]
 
-    def __init__(self, name: str = "perplexity", dtype: Any = None) -> None:
-        super().__init__(name=name, dtype=dtype)
+    def scores(self, targets: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        return scores.multi_label_scores(targets > 0, logits > 0)
 
-    def result(self) -> Tensor:
-        return ops.exp(super().result())
-
-
-def tracked_mean(
-    loss: Callable[[Tensor, Tensor, Tensor], Tensor],
-    tracker: keras.metrics.Mean,
-    y: Tensor,
-    logits: Tensor,
-    weights: Tensor,
-    training: bool,
-) -> Tensor:
-    """A Keras loss as the mean over all replicas' targets, and not its array. `tracker` logs it."""
-    weights = ops.ones_like(y, "float32") if weights is None else weights
-    count = backend().mean_over_replicas(ops.sum(weights)) if training else ops.sum(weights)
-    mean = loss(
-        y, logits, weights * ops.divide_no_nan(ops.cast(ops.size(weights), "float32"), count)
-    )
-    tracker.update_state(mean * backend().loss_divisor(), sample_weight=count)
-    return mean
+    def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
+        return keras.Model.compute_loss(model, x, y, logits, *rest)
 
 
-def is_binary(metric: keras.Metric) -> bool:
-    """Whether a metric wants one probability an example: AUC, precision and their kin."""
-    return (
-        bool(_BINARY.match(type(metric).__name__)) and metric.get_config().get("class_id") is None
-    )
-
-
-def targets_for(objective: Any, y: Tensor, logits: Tensor) -> Tensor:
-    """Class indices, made one-hot if a built-in loss or metric wants them so."""
-    name = type(objective).__name__
-    if ops.ndim(y) < ops.ndim(logits) and (_ONE_HOT.match(name) or _BINARY.match(name)):
-        return ops.one_hot(ops.cast(y, "int32"), logits.shape[-1])
-    return y
-
-
-def as_metric(metric: Any) -> keras.Metric:
-    resolved = keras.metrics.get(metric)
-    if isinstance(resolved, keras.Metric):
-        return resolved
-    return keras.metrics.MeanMetricWrapper(resolved, name=resolved.__name__)
-
-
-class PackedMetric(keras.Metric):
-    """Feeds `metric` the real examples of a batch, in the form that `adapt` gives them."""
-
-    def __init__(
-        self,
-        metric: keras.Metric,
-        adapt: Callable[[keras.Metric, Tensor, Tensor], tuple[Tensor, Tensor]],
-        weighted: bool,
-    ) -> None:
-        super().__init__(name=metric.name)
-        self.metric, self.adapt, self.weighted = metric, adapt, weighted
-        if hasattr(metric, "_direction"):  # how EarlyStopping tells better from worse
-            self._direction = metric._direction
-
-    def update_state(self, y: Tensor, logits: Tensor, sample_weight: Tensor = None) -> None:
-        if sample_weight is not None and not self.weighted:
-            sample_weight = ops.cast(ops.greater(sample_weight, 0), "float32")
-        self.metric.update_state(*self.adapt(self.metric, y, logits), sample_weight=sample_weight)
-
-    def result(self) -> Tensor:
-        return self.metric.result()
-
-    def reset_state(self) -> None:
-        self.metric.reset_state()
+def _all_labels_right(y: Tensor, probabilities: Tensor) -> Tensor:
+    return ops.cast(ops.all(ops.equal(y > 0.5, probabilities > 0.5), axis=-1), "float32")

@@ -1,4 +1,4 @@
-"""The batches of BERT's pretraining: full rows of paired and masked text."""
+"""The batches of a masked language model: full rows of paired and masked text."""
 
 import random
 
@@ -82,3 +82,23 @@ class PairedBatches(CorpusBatches):
         labels = firsts - 1
         firsts[row, slot], labels[row, slot] = columns, table[:, 6]
         return inputs | {"first_positions": firsts}, labels
+
+
+class ReplacingBatches(PairedBatches):
+    """ELECTRA's. The generator's random draws come with them, and so depend on the row alone."""
+
+    def share(self, step: int, replica: int) -> Batch:
+        inputs, targets, weights = super().share(step, replica)
+        del inputs["first_positions"]
+        rows, slots = np.nonzero(weights["mlm"])
+        chosen = rows, inputs["masked_positions"][rows, slots]
+        original, mask_slots = inputs["token_ids"].copy(), np.full_like(inputs["token_ids"], -1)
+        original[chosen], mask_slots[chosen] = targets["mlm"][rows, slots], slots
+        draws = np.zeros_like(weights["mlm"])
+        for row, number in enumerate(self.places(step, replica)[0]):
+            draws[row] = np.random.default_rng([self.batching.seed, number]).random(draws.shape[1])
+        return (
+            inputs | {"original_ids": original, "mask_slots": mask_slots, "draws": draws},
+            {"mlm": targets["mlm"]},
+            {"mlm": weights["mlm"], "rtd": (inputs["sequence_ids"] > 0).astype(np.float32)},
+        )

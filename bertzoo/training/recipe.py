@@ -7,7 +7,9 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backbones import BackboneModel, Transformer
-from bertzoo.backends import Tensor, backend
+from bertzoo.backends import Tensor
+from bertzoo.backends.compiling import compiler
+from bertzoo.backends.kernels import kernels
 from bertzoo.training.accumulation import Accumulating
 
 _OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "lamb": keras.optimizers.Lamb}
@@ -38,7 +40,7 @@ class Recipe:
         """A new optimizer for batches `first` to `last` of a run."""
         updates = -(-last // self.accumulate)
         warmup = round(self.warmup * updates if self.warmup < 1 else self.warmup)
-        optimizer = backend().optimizer(
+        optimizer = kernels.optimizer(
             _OPTIMIZERS[self.optimizer],
             learning_rate=WarmupThenDecay(
                 self.learning_rate, warmup, updates, first // self.accumulate
@@ -75,7 +77,7 @@ def seed_dropout(model: keras.Model, seed: int) -> None:
 @keras.saving.register_keras_serializable("bertzoo.optimizers")
 @dataclass
 class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """Up in a line to `peak`, then down in a line. No update is wasted on a rate of zero."""
+    """Linear warm-up to `peak`, then linear decay. No update is wasted on a rate of zero."""
 
     peak: float
     warmup: int
@@ -84,7 +86,7 @@ class WarmupThenDecay(keras.optimizers.schedules.LearningRateSchedule):
 
     def __post_init__(self) -> None:
         rise, fall = max(self.warmup, 1), max(self.updates - self.warmup, 1)
-        self._numbers = backend().as_inputs(self.peak, self.first_update, self.updates, rise, fall)
+        self._numbers = compiler.as_inputs(self.peak, self.first_update, self.updates, rise, fall)
 
     def __call__(self, step: Tensor) -> Tensor:
         peak, first, updates, rise, fall = self._numbers

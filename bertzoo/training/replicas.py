@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from bertzoo.backends import backend
+from bertzoo.backends.distribution import distribution
 from bertzoo.training.batches import Batch, Batches
 
 
@@ -15,19 +15,19 @@ def distribute() -> int:
     On one machine, JAX and TensorFlow need nothing more. PyTorch, and several machines, need a
     launcher: see docs/scaling.md.
     """
-    backend().distribute()
-    return backend().replicas().count
+    distribution.distribute()
+    return distribution.replicas().count
 
 
 class Stream(keras.utils.PyDataset):
-    """This process's shares of the batches from step `first` on. Keras cuts them into epochs."""
+    """This process's shares of the batches from step `first` on. Keras splits them into epochs."""
 
     num_batches = None
 
     def __init__(self, batches: Batches, first: int) -> None:
         super().__init__()
         self.batches, self.first = batches, first
-        self.replicas = backend().replicas()
+        self.replicas = distribution.replicas()
 
     def __getitem__(self, index: int) -> Batch:
         local = self.replicas.local

@@ -5,20 +5,20 @@ import hashlib
 import json
 import weakref
 import zlib
-from itertools import compress, count
 from typing import Any
 
 import keras
 import numpy as np
 
-from bertzoo.backends import backend
+from bertzoo.backends.distribution import distribution
 from bertzoo.notices import warn
 from bertzoo.training.batches import Batches
 from bertzoo.training.compiled_settings import LEARNING_RATE, loss_settings, optimizer_settings
 from bertzoo.training.recipe import Recipe
 from bertzoo.training.run_state import CheckpointFolder, RunState
+from bertzoo.training.variable_names import named_variables
 
-# The runs that have trained each backbone. Its weights are no strangers to their checkpoints.
+# The runs that have trained each backbone. It may resume them, though its weights have changed.
 _RUNS: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
@@ -64,13 +64,15 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
     """The stored run, restored into `model`, or `new` if the folder has none."""
     stored = folder.latest()
     step = stored.step if stored else 0
-    if backend().largest_over_processes(step) != -backend().largest_over_processes(-step):
+    if distribution.largest_over_processes(step) != -distribution.largest_over_processes(-step):
         raise OSError(f"The processes see different checkpoints. All must share {folder.path}.")
     runs = _RUNS.setdefault(model.backbone, set())
     if stored:
         is_format_1 = stored.holdout_seed is None
         new.origins = [weights_digest(model, is_format_1)]
-        rate = _new_learning_rate(model, folder, stored, new)
+        variables = named_variables(model)
+        arrays = folder.arrays(variables)
+        rate = _new_learning_rate(arrays, stored, new)
         if reason := _difference(stored, new, stored.name in runs, last):
             raise ValueError(
                 f"Cannot resume the run in {folder.path}: {reason}. To start a new one, delete "
@@ -79,7 +81,10 @@ def resume(model: Any, folder: CheckpointFolder, new: RunState, last: int) -> Ru
         if changed := _changes(stored.recipe, new.recipe):
             warn(f"The run in {folder.path} goes on with other settings: {changed}.")
         stored.recipe = new.recipe
-        folder.restore(model)
+        if missing := variables.keys() - arrays.keys():
+            raise ValueError(f"Cannot resume the run in {folder.path}: it has no {min(missing)}.")
+        for name, variable in variables.items():
+            variable.assign(arrays[name]().astype(variable.dtype, copy=False))
         if rate is not None:  # the checkpoint has just put the old one back
             model.optimizer.learning_rate = rate
     else:
@@ -105,9 +110,7 @@ def weights_digest(model: Any, format_1: bool = False) -> str:
     return digest.hexdigest()
 
 
-def _new_learning_rate(
-    model: Any, folder: CheckpointFolder, stored: RunState, new: RunState
-) -> Any:
+def _new_learning_rate(arrays: dict[str, Any], stored: RunState, new: RunState) -> Any:
     """The constant rate of the user's optimizer, if it is neither the run's first nor its latest.
 
     A callback may have lowered the rate since the run began, and then that one is to go on.
@@ -115,8 +118,8 @@ def _new_learning_rate(
     rate = new.recipe.get(LEARNING_RATE)
     if not isinstance(rate, float) or _changes(stored.fixed, new.fixed):
         return None
-    is_rate = (each.name == "learning_rate" for each in model.optimizer.variables)
-    latest = float(folder.array("optimizer", max(compress(count(), is_rate))))  # the inner one's
+    inner_name = max(name for name in arrays if name.startswith("optimizer/learning_rate"))
+    latest = float(arrays[inner_name]())
     # Format 1 did not record the first, but a callback that changes it logs it.
     logged = next(
         (logs["learning_rate"] for _, logs in stored.history if "learning_rate" in logs), latest

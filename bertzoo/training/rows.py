@@ -8,10 +8,9 @@ import keras
 import numpy as np
 
 from bertzoo.data.holdout import choose_held_out
-from bertzoo.text.inputs import as_list, one_or_many
+from bertzoo.text.inputs import as_list, is_instance, one_or_many
 from bertzoo.training import format_1
 
-_DATASET_CLASSES = {"DatasetV2", "PyDataset", "DataLoader"}  # by name: importing them is slow
 _INFINITE_CARDINALITY = -1  # tf.data's
 
 
@@ -37,7 +36,7 @@ class Rows(NamedTuple):
 
 def read_rows(x: Any, y: Any = None, weights: Any = None, most_batches: int | None = None) -> Rows:
     """Check that the parts match. A dataset is read once, up to `most_batches`."""
-    if _DATASET_CLASSES & {cls.__name__ for cls in type(x).__mro__}:
+    if _is_dataset(x):
         if y is not None or weights is not None:
             raise ValueError(
                 "A dataset must yield its own targets and weights, as (x, y, weights)."
@@ -78,16 +77,14 @@ def read_validation_rows(given: Any, most_batches: int | None) -> Rows:
     return read_rows(*parts, most_batches=most_batches)  # type: ignore[misc]
 
 
-def hold_out(rows: Rows, task: str, share: float, seed: int) -> tuple[Rows, Rows]:
+def hold_out(rows: Rows, kind: str, share: float, seed: int) -> tuple[Rows, Rows]:
     """Training and validation rows for `validation_split`."""
     count, held = len(rows.weights), set[int]()
     if not 0 < (kept := int(count * (1 - share))) < count:
         raise ValueError(f"validation_split={share} leaves {kept} of {count} examples to train on.")
     if rows.for_format_1:
         held = format_1.held_out(count, share)
-    x, kind = rows.x, task
-    if isinstance(x, dict):
-        x, kind = x["token_ids"].tolist(), task.replace("question-answering", "padded")
+    x = rows.x["token_ids"].tolist() if isinstance(rows.x, dict) else rows.x
     while not held and share < 2:  # a share of a few examples may round to none
         held, share = choose_held_out(kind, x, rows.y, share, seed), 2 * share
     if not held:
@@ -95,6 +92,15 @@ def hold_out(rows: Rows, task: str, share: float, seed: int) -> tuple[Rows, Rows
             "validation_split can hold nothing out: no label has two different texts. Leave it out."
         )
     return rows.take(at for at in range(count) if at not in held), rows.take(sorted(held))
+
+
+def _is_dataset(x: Any) -> bool:
+    is_torch_s = is_instance(x, "torch.utils.data", "DataLoader")
+    return (
+        isinstance(x, keras.utils.PyDataset)
+        or is_torch_s
+        or is_instance(x, "tensorflow", "data.Dataset")
+    )
 
 
 def _read_dataset(dataset: Any, most_batches: int | None) -> Rows:

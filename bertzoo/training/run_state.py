@@ -1,15 +1,15 @@
 """Checkpoints of a training run: one safetensors file each, with everything that it needs."""
 
+import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
 import numpy as np
 import safetensors.numpy
 
@@ -20,6 +20,7 @@ from bertzoo.storage import (
     remove_drafts,
     replacing_file,
 )
+from bertzoo.training import format_1
 
 _NAME = re.compile(r"step-(\d+)\.safetensors")
 
@@ -72,20 +73,13 @@ class CheckpointFolder:
             check_format_version(int(file.metadata()["format_version"]))
             return RunState(**json.loads(file.metadata()["run"]))
 
-    def restore(self, model: keras.Model) -> None:
-        with self._open_latest() as file:
-            for name, variable in _variables(model).items():
-                variable.assign(file.get_tensor(name).astype(variable.dtype, copy=False))
-
-    def array(self, group: str, index: int) -> np.ndarray:
-        with self._open_latest() as file:
-            return file.get_tensor(f"{group}/{index}")
-
-    def arrays(self, group: str) -> list[np.ndarray]:
-        """One of the lists that the latest save was given."""
-        with self._open_latest() as file:
-            count = sum(name.startswith(f"{group}/") for name in file.keys())  # noqa: SIM118
-        return [self.array(group, index) for index in range(count)]
+    def arrays(self, variables: Collection[str]) -> dict[str, Callable[[], np.ndarray]]:
+        """A reader for each array of the latest checkpoint. Format 1 needs the variables' names."""
+        file = self._open_latest()
+        keys = {key: key for key in file.keys()}  # noqa: SIM118
+        if file.metadata()["format_version"] == "1":
+            keys = dict(zip(variables, format_1.stored_names(variables), strict=True))
+        return {name: functools.partial(file.get_tensor, key) for name, key in keys.items()}
 
     def delete(self) -> None:
         """Only what is ours, and the folder if that was all."""
@@ -94,12 +88,8 @@ class CheckpointFolder:
         with suppress(OSError):
             self.path.rmdir()
 
-    def save(
-        self, model: keras.Model, state: RunState, keep: int, lists: dict[str, list[np.ndarray]]
-    ) -> None:
+    def save(self, arrays: dict[str, np.ndarray], state: RunState, keep: int) -> None:
         """Raises FloatingPointError, and writes nothing, unless every number is finite."""
-        arrays = {name: variable.numpy() for name, variable in _variables(model).items()}
-        arrays |= {f"{name}/{at}": it for name in lists for at, it in enumerate(lists[name])}
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError
@@ -122,13 +112,3 @@ class CheckpointFolder:
             raise ValueError(
                 f"{path} is damaged ({error}). Delete it to resume from the one before, if any."
             ) from None
-
-
-def _variables(model: keras.Model) -> dict[str, keras.Variable]:
-    """The weights and dropout seeds, then the optimizer's step, moments and loss scale."""
-    groups = {"model": model.variables, "optimizer": model.optimizer.variables}
-    return {
-        f"{group}/{index}": variable
-        for group, variables in groups.items()
-        for index, variable in enumerate(variables)
-    }

@@ -13,26 +13,10 @@ import numpy as np
 from bertzoo.text.entities import TagScheme
 
 # Which way each of these metrics improves, in the words of Keras's callbacks.
-DIRECTIONS = {
-    "accuracy": "max",
-    "precision": "max",
-    "recall": "max",
-    "f1": "max",
-    "macro_f1": "max",
-    "matthews": "max",
-    "pearson": "max",
-    "spearman": "max",
-    "perplexity": "min",
-    "forward_perplexity": "min",
-    "backward_perplexity": "min",
-    "bleu": "max",
-    "mlm_accuracy": "max",
-    "nsp_accuracy": "max",
-    "exact_match": "max",
-    "answerable_f1": "max",
-    "unanswerable_f1": "max",
-}
-
+DIRECTIONS = dict.fromkeys(("perplexity", "forward_perplexity", "backward_perplexity"), "min")
+DIRECTIONS |= dict.fromkeys(("accuracy", "mlm_accuracy", "nsp_accuracy", "exact_match"), "max")
+DIRECTIONS |= dict.fromkeys(("f1", "macro_f1", "answerable_f1", "unanswerable_f1", "bleu"), "max")
+DIRECTIONS |= dict.fromkeys(("precision", "recall", "matthews", "pearson", "spearman"), "max")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # KorQuAD's, and the stops and commas of Chinese and Japanese.
 _BRACKETS_AS_SPACES = dict.fromkeys(map(ord, "'\"《》<>〈〉()‘’。、，"), " ")

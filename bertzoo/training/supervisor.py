@@ -11,9 +11,11 @@ from typing import Any, NoReturn
 
 import keras
 
-from bertzoo.backends import backend
+from bertzoo.backends.distribution import distribution
+from bertzoo.backends.kernels import kernels
 from bertzoo.training.resuming import weights_digest
 from bertzoo.training.run_state import CheckpointFolder, RunState
+from bertzoo.training.variable_names import named_variables
 from bertzoo.training.watchers import WatcherStates
 
 _DIVERGED = 1000  # an alarm that outranks every signal's number
@@ -32,23 +34,17 @@ class Supervisor(keras.callbacks.Callback):
     """Acts between two batches, when the variables are exactly those after `state.step` of them."""
 
     def __init__(
-        self,
-        state: RunState,
-        last: int,
-        folder: CheckpointFolder | None,
-        every: int | None,
-        watchers: WatcherStates | None,
+        self, state: RunState, last: int, folder: CheckpointFolder | None, every: int | None
     ) -> None:
         super().__init__()
         self.state, self.last, self.folder, self.every = state, last, folder, every
-        self.watchers = watchers
         self.followers: list[AfterCheckpoint] = []
-        self.replicas = backend().replicas()
+        self.replicas = distribution.replicas()
         self.saved_step, self.saved_at = state.step, time.monotonic()
         self.alarm = 0
         self.handlers: dict[int, Any] = {}
         # Reading each loss at once would make an accelerator wait. A CPU waits anyway.
-        self.async_safe = bool(backend().accelerators()) and self.replicas.processes == 1
+        self.async_safe = bool(distribution.accelerators()) and self.replicas.processes == 1
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -63,12 +59,13 @@ class Supervisor(keras.callbacks.Callback):
 
     def around(self, callbacks: list[Any]) -> list[Any]:
         """The others may save the model, so they follow a check. A checkpoint follows them."""
+        self.watchers = [each for each in callbacks if isinstance(each, WatcherStates)]
         self.followers = [each for each in callbacks if isinstance(each, AfterCheckpoint)]
         return [keras.callbacks.LambdaCallback(on_epoch_end=self._check_epoch), *callbacks, self]
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._act(save=self._is_due(seconds=600))
-        backend().seed(hash((self.state.seed, self.state.step, self.replicas.process)) % 2**63)
+        kernels.seed(hash((self.state.seed, self.state.step, self.replicas.process)) % 2**63)
         self.state.step, self.state.ended_as = self.state.step + 1, None
         if self.state.step == self.last and batch + 1 < self.params["steps"]:
             self.model.stop_training = True  # Keras looks at this after the batch
@@ -91,7 +88,7 @@ class Supervisor(keras.callbacks.Callback):
         if self.state.ended_as != self.last:
             self.state.ended_as, self.saved_step = self.last, -1
             self._act(save=True, keep=1)
-            backend().largest_over_processes(0)  # the others wait for the save
+            distribution.largest_over_processes(0)  # the others wait for the save
 
     def _is_due(self, seconds: float) -> bool:
         if self.every:
@@ -99,17 +96,18 @@ class Supervisor(keras.callbacks.Callback):
         return time.monotonic() - self.saved_at > seconds
 
     def _act(self, save: bool, keep: int = 2) -> None:
-        alarm = backend().largest_over_processes(self.alarm)  # all must stop at the same step
+        alarm = distribution.largest_over_processes(self.alarm)  # all must stop at the same step
         if alarm == _DIVERGED:
             self._diverged()
         if self.folder and (save or alarm) and self.state.step != self.saved_step:
             if not self.replicas.process:
-                self.state.origins[1:] = [
-                    weights_digest(self.model, self.state.holdout_seed is None)
-                ]
-                held = self.watchers.collect() if self.watchers else {}
+                is_format_1 = self.state.holdout_seed is None
+                self.state.origins[1:] = [weights_digest(self.model, is_format_1)]
+                arrays = {name: it.numpy() for name, it in named_variables(self.model).items()}
+                for watchers in self.watchers:
+                    arrays |= watchers.collect()
                 try:
-                    self.folder.save(self.model, self.state, keep, held)
+                    self.folder.save(arrays, self.state, keep)
                 except FloatingPointError:
                     self._diverged()
             self.saved_step, self.saved_at = self.state.step, time.monotonic()
@@ -118,7 +116,7 @@ class Supervisor(keras.callbacks.Callback):
                     follower.is_waiting = False
                     follower.on_checkpoint()
         if alarm:
-            backend().largest_over_processes(0)  # a launcher kills all once one has ended
+            distribution.largest_over_processes(0)  # a launcher kills all once one has ended
             if not self.replicas.process:
                 print(f"Stopped. {self._what_is_kept()}", file=sys.stderr)
             self.alarm = 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from bertzoo.notices import warn
 from bertzoo.training.run_state import CheckpointFolder, RunState
+from bertzoo.training.variable_names import named_variables
 
 _COUNTERS = ("best", "wait", "best_epoch", "stopped_epoch", "cooldown_counter")
 
@@ -29,17 +30,29 @@ class WatcherStates(keras.callbacks.Callback):
         for name, watcher in self.watchers.items():
             vars(watcher).update(self.state.watchers.get(name) or self._from_history(watcher))
             if getattr(watcher, "restore_best_weights", False) and self.state.history:
-                watcher.best_weights = self.folder.arrays(name) or None
+                arrays = self.folder.arrays(named_variables(self.model))
+                best = [arrays[key]() for key in self._names(name) if key in arrays]
+                watcher.best_weights = best or None
                 if name not in self.state.watchers and not self.state.ended_as:
                     warn("The checkpoint has no best weights for this EarlyStopping to restore.")
 
-    def collect(self) -> dict[str, list[np.ndarray]]:
+    def collect(self) -> dict[str, np.ndarray]:
         """Put the counters in the run's state, and return the weights that are held."""
         self.state.watchers = {
             name: {key: getattr(each, key) for key in _COUNTERS if hasattr(each, key)}
             for name, each in self.watchers.items()
         }
-        return {name: getattr(it, "best_weights", None) or [] for name, it in self.watchers.items()}
+        return {
+            key: value
+            for name, each in self.watchers.items()
+            if (best := getattr(each, "best_weights", None))
+            for key, value in zip(self._names(name), best, strict=True)
+        }
+
+    def _names(self, watcher: str) -> list[str]:
+        """For the weights that a watcher holds."""
+        names = {id(variable): name for name, variable in named_variables(self.model).items()}
+        return [f"{watcher}/{names[id(weight)]}" for weight in self.model.weights]
 
     def _from_history(self, watcher: Any) -> dict[str, Any]:
         """For one that the checkpoint does not know."""

@@ -1,4 +1,4 @@
-"""How each family's checkpoints spell our config and our weights. A table serves both ways."""
+"""Each family's names for our config fields and weights. One table serves loading and saving."""
 
 from bertzoo.checkpoints.families.albert import ALBERT
 from bertzoo.checkpoints.families.bert import BERT

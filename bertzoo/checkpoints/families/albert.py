@@ -1,4 +1,4 @@
-"""ALBERT: narrow embeddings, one block used again and again, and sentence order."""
+"""ALBERT: factorised embeddings, cross-layer parameter sharing, and sentence order prediction."""
 
 from dataclasses import replace
 
@@ -23,15 +23,7 @@ ALBERT = replace(
     config=BERT.config
     | {"embedding_size": "embedding_size", "classifier_dropout": "classifier_dropout_prob"},
     required=BERT.required | {"num_hidden_groups": 1, "inner_group_num": 1},
-    ignored=frozenset(
-        {
-            "down_scale_factor",
-            "gap_size",
-            "layers_to_keep",
-            "net_structure_type",
-            "num_memory_blocks",
-        }
-    ),
+    ignored="""down_scale_factor gap_size layers_to_keep net_structure_type num_memory_blocks""",
     backbone={
         **{ours: theirs for ours, theirs in BERT.backbone.items() if ours.startswith("embeddings")},
         "widening": "encoder.embedding_hidden_mapping_in",

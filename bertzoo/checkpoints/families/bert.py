@@ -34,15 +34,8 @@ BERT = Family(
         "add_cross_attention": False,
         "directionality": "bidi",
     },
-    ignored=frozenset(
-        {
-            "pooler_fc_size",
-            "pooler_num_attention_heads",
-            "pooler_num_fc_layers",
-            "pooler_size_per_head",
-            "pooler_type",
-        }
-    ),
+    ignored="""pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers
+        pooler_size_per_head pooler_type""",
     backbone={
         "embeddings.tokens": "embeddings.word_embeddings.weight",
         "embeddings.positions": "embeddings.position_embeddings.weight",

@@ -1,4 +1,4 @@
-"""DistilBERT: half of BERT's blocks, and no segments."""
+"""DistilBERT: half of BERT's blocks, and no segment embeddings."""
 
 from dataclasses import replace
 
@@ -31,7 +31,7 @@ DISTILBERT = replace(
         "initializer_range": "initializer_range",
     },
     # Sinusoidal positions are stored like learned ones.
-    ignored=frozenset({"qa_dropout", "sinusoidal_pos_embds", "tie_weights_"}),
+    ignored="qa_dropout sinusoidal_pos_embds tie_weights_",
     backbone={
         "embeddings.tokens": "embeddings.word_embeddings.weight",
         "embeddings.positions": "embeddings.position_embeddings.weight",

@@ -1,4 +1,4 @@
-"""ELECTRA: BERT's encoder, trained to spot the tokens that a small generator has replaced."""
+"""ELECTRA: BERT's encoder, trained to detect the tokens that a small generator has replaced."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ ELECTRA = replace(
     config=BERT.config | {"embedding_size": "embedding_size"},
     required=BERT.required
     | {"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"},
-    ignored=frozenset({"summary_last_dropout"}),
+    ignored="summary_last_dropout",
     backbone=BERT.backbone
     | {"widening": "embeddings_project", "pooler": "sequence_summary.summary"},
     heads={

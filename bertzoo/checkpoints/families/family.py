@@ -1,4 +1,4 @@
-"""What a family's table holds."""
+"""The table that maps a model family's checkpoints to our config and weights."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ TASK_HEADS = {
     "mix.logits": "layer_mix.logits",
     "mix.scale": "layer_mix.scale",
 }
-GENERATOR = "generator."  # before the tensors of ELECTRA's, which we store beside the discriminator
+GENERATOR = "generator."  # prefix of ELECTRA's generator, stored with the discriminator
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,15 @@ class Family:
     activations: dict[str, str]  # their name: ours
     classes: dict[str, str]  # our task: the transformers class that holds it, if there is one
     config: dict[str, str]  # our config field: their key
-    required: dict[str, Any]  # settings that we compute in one way only
-    ignored: frozenset[str]  # keys that change no result
-    # Our attribute path: their name. Several names are laid side by side in one of our weights.
+    required: dict[str, Any]  # settings for which we support only one value
+    ignored: str  # keys that change no result, separated by spaces
+    # Our attribute path: their name. Several names are concatenated into one of our weights.
     backbone: dict[str, str | tuple[str, ...]]
     heads: dict[str, str]
-    tied: dict[str, str]  # a copy that some files store: its original
+    tied: dict[str, str]  # tied weights: the copy that some files store, and its original
     buffers: str  # a pattern for stored tensors that are not weights
-    kernels_out_first: bool = True  # as torch.nn.Linear stores them, and so every head
-    # A name above: what it is called in a classifier of whole texts, if that differs.
+    kernels_out_first: bool = True  # as torch.nn.Linear stores them, and therefore every head
+    # A name above: what it is called in a sequence classifier, if that differs.
     in_classifier: dict[str, str] = field(default_factory=dict)
 
     def class_for(self, task: str) -> str:

@@ -1,4 +1,4 @@
-"""GPT-1: causal attention, no segments, and no norm on the embeddings."""
+"""GPT-1: causal attention, no segment embeddings, and no layer norm on the embeddings."""
 
 from bertzoo.checkpoints.families.family import TASK_HEADS, Family
 
@@ -32,18 +32,8 @@ GPT = Family(
         "initializer_range": "initializer_range",
     },
     required={},
-    ignored=frozenset(
-        {
-            "n_ctx",
-            "n_special",
-            "predict_special_tokens",
-            "summary_activation",
-            "summary_proj_to_labels",
-            "summary_type",
-            "summary_use_proj",
-            "task_specific_params",
-        }
-    ),
+    ignored="""n_ctx n_special predict_special_tokens summary_activation summary_proj_to_labels
+        summary_type summary_use_proj task_specific_params""",
     backbone={
         "embeddings.tokens": "tokens_embed.weight",
         "embeddings.positions": "positions_embed.weight",

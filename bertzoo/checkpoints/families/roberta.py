@@ -1,4 +1,4 @@
-"""RoBERTa and XLM-R: BERT without next sentences. Positions start after the padding token's id."""
+"""RoBERTa and XLM-R: BERT without next sentence prediction. Positions start after the pad id."""
 
 from dataclasses import replace
 

@@ -1,0 +1,84 @@
+"""Keras's AdamW on PyTorch's fused kernel."""
+
+import math
+from typing import Any
+
+import keras
+import torch
+from torch.optim.adamw import adamw
+
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels import saved_as
+
+_UNFUSED_SETTINGS = (  # with any of these, Keras's own AdamW does the work
+    "amsgrad",
+    "clipnorm",
+    "clipvalue",
+    "gradient_accumulation_steps",
+    "loss_scale_factor",
+    "use_ema",
+)
+
+
+@saved_as("AdamW")
+class FusedAdamW(keras.optimizers.AdamW):
+    """Keras's AdamW with clipping by global norm, in one pass over memory instead of a dozen."""
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self._positions = {id(variable): index for index, variable in enumerate(variables)}
+
+    def _can_fuse(self, variables: list[keras.Variable]) -> bool:
+        return not any(getattr(self, name) for name in _UNFUSED_SETTINGS) and all(
+            id(variable) in self._positions and variable.constraint is None
+            for variable in variables
+        )
+
+    def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+        if trainable_variables and not self.built:
+            self.build(trainable_variables)
+        if not trainable_variables or not self._can_fuse(trainable_variables):
+            return super().apply(grads, trainable_variables)
+        moments = self.variables[-2 * len(self._positions) :]  # two for each weight, in turn
+        groups: dict[float, list[tuple[Tensor, ...]]] = {}
+        for variable, gradient in zip(trainable_variables, grads, strict=True):
+            if gradient is not None:
+                at = 2 * self._positions[id(variable)]
+                decay = self.weight_decay if self._use_weight_decay(variable) else 0.0
+                tensors = (variable.value, gradient, moments[at].value, moments[at + 1].value)
+                groups.setdefault(decay, []).append(tensors)
+        scale = _clip([each for each in grads if each is not None], self.global_clipnorm)
+        step = int(self.iterations)
+        for decay, group in groups.items():
+            weights, gradients, means, variances = map(list, zip(*group, strict=True))
+            adamw(
+                weights,
+                gradients,
+                means,
+                variances,
+                [],
+                list(torch.full((len(group),), float(step), device=weights[0].device)),
+                fused=True,
+                grad_scale=scale,
+                amsgrad=False,
+                beta1=self.beta_1,
+                beta2=self.beta_2,
+                lr=float(self.learning_rate),
+                weight_decay=decay,
+                # Keras adds epsilon before it corrects the variance's bias, and torch after.
+                eps=self.epsilon / math.sqrt(1 - self.beta_2 ** (step + 1)),
+                maximize=False,
+            )
+        self.iterations.assign_add(1)
+
+
+def _clip(gradients: list[Tensor], limit: float | None) -> Tensor:
+    """Clipping by global norm: what the fused kernel must still divide by, or None."""
+    if not limit:
+        return None
+    scale = (torch.nn.utils.get_total_norm(gradients) / limit).clamp(min=1)
+    if not scale.is_mps:
+        return scale
+    for gradient in gradients:  # before torch 2.13, an Apple GPU's kernel ignores `grad_scale`
+        gradient.div_(scale)
+    return None

@@ -1,0 +1,107 @@
+"""PyTorch's linear layers on an x86 CPU, through the oneDNN kernels that its own compiler uses.
+
+On an AMD processor they multiply float32 at over twice the speed of `torch.matmul`. They fuse GELU,
+and can read prepacked weights. They are private to torch: without them, the plain kernel is used.
+"""
+
+import platform
+from typing import Any
+
+import torch
+
+from bertzoo.backends import Tensor
+from bertzoo.backends.kernels.prepared import forget, prepared
+
+_USUAL_ROWS = 1024  # a hint for the layout; any number of rows works with it
+_MANY_ROWS = 600
+FUSED_ACTIVATIONS: dict[str | None, tuple[str, list[Any], str]] = {
+    None: ("none", [], ""),
+    "gelu": ("gelu", [], "none"),
+    "gelu_tanh": ("gelu", [], "tanh"),
+}
+
+
+def supported_dtypes() -> list[Any]:
+    needed = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported")
+    is_x86 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+    if not (is_x86 and all(hasattr(torch.ops.mkldnn, name) for name in needed)):
+        return []
+    return [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
+
+
+def has_int8() -> bool:
+    needed = ("qlinear_prepack", "qlinear_pointwise")
+    return bool(supported_dtypes()) and all(hasattr(torch.ops.onednn, name) for name in needed)
+
+
+def linear(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None) -> Tensor:
+    """Without a gradient."""
+    # Half precision needs a copy anyway. In float32, only a large job is worth the memory.
+    is_worth_it = x.dtype != kernel.dtype or x.numel() >= _MANY_ROWS * len(kernel)
+    matrix = _prepacked(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
+    return _matmul(x, matrix, bias, activation)
+
+
+def tied_logits(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+    """`x @ table.T + bias`, without a gradient."""
+    return _matmul(x, table if x.dtype == table.dtype else _prepacked(table, table, x.dtype), bias)
+
+
+@torch.no_grad()
+def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """Each token and each column has a scale of its own, so no text changes another's result."""
+    matrix = prepared(kernel, (*_state(kernel), "int8"), lambda: _quantized(kernel))
+    scratch = x.abs()
+    scales = scratch.amax(dim=-1, keepdim=True).clamp_(min=1e-12).div_(126)  # 127 could round up
+    signed = torch.div(x, scales, out=scratch).round_().to(torch.int8)
+    levels = signed.view(torch.uint8).bitwise_xor_(128)  # only unsigned inputs have a fast kernel
+    product = torch.ops.onednn.qlinear_pointwise(
+        levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *FUSED_ACTIVATIONS[None]
+    )
+    return torch.addcmul(bias.to(x.dtype), product, scales, out=product)
+
+
+def _prepacked(weight: Tensor, matrix: Tensor, dtype: Any) -> Tensor:
+    def prepack() -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(matrix.to(dtype).contiguous(), _USUAL_ROWS)
+
+    return prepared(weight, (*_state(weight), dtype), prepack)
+
+
+def _quantized(kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scales = kernel.abs().amax(dim=0).clamp(min=1e-12) / 127
+    levels = (kernel / scales).round().to(torch.int8).T.contiguous()
+    packed = torch.ops.onednn.qlinear_prepack(levels, [_USUAL_ROWS, len(kernel)])
+    return packed, scales, torch.zeros_like(scales, dtype=torch.int64)
+
+
+class TrainableLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        forget(kernel)  # it is about to change, and training needs the memory
+        cast = kernel.to(x.dtype)
+        context.save_for_backward(x, cast)
+        return _matmul(x, cast.T, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (x, kernel), wanted = context.saved_tensors, context.needs_input_grad
+        rows = gradient.reshape(-1, gradient.shape[-1]).contiguous()
+        return (
+            _matmul(gradient, kernel) if wanted[0] else None,
+            _matmul(x.reshape(len(rows), -1).T, rows.T) if wanted[1] else None,
+            rows.sum(dim=0) if wanted[2] else None,
+        )
+
+
+def _matmul(
+    x: Tensor, matrix: Tensor, bias: Tensor = None, activation: str | None = None
+) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *FUSED_ACTIVATIONS[activation])
+
+
+def _state(weight: Tensor) -> tuple[int, bytes]:
+    """torch's version misses changes through `.data` or a fused optimizer, so add a sample."""
+    values = weight.detach().numpy().reshape(-1)
+    sample = values[:: len(values) // 16 + 1].tobytes()
+    return 0 if weight.is_inference() else weight._version, sample

@@ -1,0 +1,127 @@
+"""PyTorch's kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from torch.nn import functional
+
+from bertzoo.backends import Tensor
+from bertzoo.backends import kernels as plain
+from bertzoo.backends.kernels import onednn
+from bertzoo.backends.kernels.fused_adamw import FusedAdamW
+from bertzoo.backends.kernels.prepared import prepared
+
+_FEW_QUERIES = 16  # for so few, one call is quicker than several faster ones
+
+
+class Kernels(plain.Kernels):
+    def __init__(self) -> None:
+        # Once it has freed so large a block, glibc keeps smaller ones for reuse. Otherwise a
+        # batch's buffers may go back to the system after each layer. See docs/speed.md.
+        np.empty(2**25 - 2**16, np.uint8)
+        self.onednn_dtypes = onednn.supported_dtypes()
+        self.linear_int8 = onednn.linear_int8 if onednn.has_int8() else None
+
+    def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return keras.ops.convert_to_tensor(torch.from_numpy(np.zeros(shape, dtype)))
+
+    def linear(
+        self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None
+    ) -> Tensor:
+        if not self._suits_onednn(x):
+            y = functional.linear(x, kernel.to(x.dtype).T, bias.to(x.dtype))
+        elif torch.is_grad_enabled():
+            y = onednn.TrainableLinear.apply(x, kernel, bias)
+        elif activation in onednn.FUSED_ACTIVATIONS:
+            return onednn.linear(x, kernel, bias, activation)
+        else:
+            y = onednn.linear(x, kernel, bias)
+        return functional.gelu(y) if activation == "gelu" else self.activate(y, activation)
+
+    def tied_logits(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
+        if self._suits_onednn(x) and not torch.is_grad_enabled():
+            return onednn.tied_logits(x, table, bias).float()
+        return functional.linear(x, table.to(x.dtype), bias.to(x.dtype)).float()
+
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        rows = logits.reshape(-1, logits.shape[-1])
+        losses = functional.cross_entropy(rows, targets.long().ravel(), reduction="none")
+        return losses.view(targets.shape)
+
+    def gather(self, table: Tensor, indices: Tensor) -> Tensor:
+        is_large = table.is_cpu and table.dtype == torch.float32 and table.nbytes > 2**25
+        return (_LargeLookup.apply if is_large else functional.embedding)(indices, table)
+
+    def layer_norm(
+        self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, dtype: str
+    ) -> Tensor:
+        # A CPU's kernel takes half precision with float32 weights, and upcasts as it reads.
+        x = x if x.is_cpu else x.float()
+        return functional.layer_norm(x, beta.shape, gamma, beta, epsilon).to(getattr(torch, dtype))
+
+    def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
+        return [part.transpose(1, 2) for part in qkv.unflatten(-1, (3, heads, -1)).unbind(2)]
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        return x.transpose(1, 2).flatten(2)
+
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
+    ) -> Tensor:
+        dtype, queries = query.dtype, query.shape[2]
+        if query.is_cpu and (dropout or dtype == torch.bfloat16) and queries > _FEW_QUERIES:
+            # On a CPU torch's own kernel has no dropout, and has under half this speed in bfloat16.
+            bias = prepared(pattern, dtype, lambda: _as_bias(pattern.mask, dtype))
+            scores = torch.add(bias, query @ key.mT, alpha=1 / math.sqrt(query.shape[-1]))
+            return self.dropout(scores.softmax(-1), dropout, None) @ value
+        return functional.scaled_dot_product_attention(query, key, value, pattern.mask, dropout)
+
+    def dropout(self, x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
+        if not rate or not x.is_cpu:
+            return functional.dropout(x, rate) if rate else x
+        # A CPU draws one number at a time, so each draw of 64 bits serves four elements.
+        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        noise = draws.view(torch.int16)[: x.numel()].view(x.shape)
+        keep = noise.ge_(int(rate * 2**16) - 2**15).to(x.dtype)
+        return (x * keep).mul_(1 / (1 - rate))
+
+    def scan(
+        self, step: plain.Step, state: plain.TensorTuple, inputs: plain.TensorTuple
+    ) -> plain.TensorTuple:
+        # Keras's takes each step's input by index, whose gradient is as large as all of them.
+        states = []
+        for now in zip(*(each.unbind() for each in inputs), strict=True):
+            states.append(state := step(state, now))
+        return tuple(map(torch.stack, zip(*states, strict=True)))
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
+        return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
+
+    def _suits_onednn(self, x: Tensor) -> bool:
+        is_supported = x.is_cpu and x.dtype in self.onednn_dtypes
+        return is_supported and x.numel() > 0 and not torch.compiler.is_compiling()
+
+
+def _as_bias(mask: Tensor, dtype: Any) -> Tensor:
+    return (torch.zeros(()) if mask is None else torch.where(mask, 0.0, -math.inf)).to(dtype)
+
+
+class _LargeLookup(torch.autograd.Function):
+    """torch would write 94 MB of zeros for BERT's gradient. NumPy gets them from the system."""
+
+    @staticmethod
+    def forward(context: Any, indices: Tensor, table: Tensor) -> Tensor:
+        context.indices, context.shape = indices, table.shape
+        return functional.embedding(indices, table)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        zeros = torch.from_numpy(np.zeros(context.shape, np.float32))
+        return None, zeros.index_add_(0, context.indices.ravel(), gradient.flatten(0, -2))

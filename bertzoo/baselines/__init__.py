@@ -1,0 +1,1 @@
+"""The models before the transformer, all of them recurrent: seq2seq, the BiLSTM and ELMo."""

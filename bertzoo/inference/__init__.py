@@ -1,0 +1,1 @@
+"""Running a model: packed batches, the KV cache and decoding."""

@@ -1,0 +1,75 @@
+"""A look inside any model: its hidden states, its attention, and the words that it weighs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from bertzoo.backbones import BackboneModel
+from bertzoo.backends import Tensor
+from bertzoo.inference.runner import check_finite
+from bertzoo.text.highlighting import Highlighted, ScoredSpan
+from bertzoo.text.inputs import as_strings, as_texts, like_input
+
+
+def features(self: Any, text: Any, layers: Sequence[int] = (-1,)) -> Any:
+    """Each token's hidden vectors, as (layer, token, hidden). Layer 0 is the embeddings."""
+    config, layers = self.backbone.config, tuple(np.ravel(layers).tolist())
+    if not layers or not all(-config.num_layers - 1 <= at <= config.num_layers for at in layers):
+        raise ValueError(f"`layers` must be from 0 to {config.num_layers}, not {layers}.")
+    texts, single = as_texts(text)
+    sequences = self.sequences(texts)
+    shape = (len(layers), config.hidden_size)
+    vectors = self.runner.per_token(
+        hidden_states, sequences, *shape, of=self.backbone, layers=layers
+    )
+    return like_input([each.swapaxes(0, 1) for each in sequences.split(vectors)], single)
+
+
+def attention(self: Any, text: Any) -> Any:
+    """How much each token attends to each, as (layer, head, query, key)."""
+    if not self.backbone.attention_shape[0]:
+        raise ValueError(f"This {self.backbone.config.family} model has no attention.")
+    texts, single = as_texts(text)
+    sequences = self.sequences(texts)
+    results: list[Any] = [None] * len(sequences)
+    # The maps of a whole batch would take gigabytes.
+    for placement, maps in self.runner.batches(_maps, sequences, budget=512, of=self.backbone):
+        check_finite(maps)
+        for member, start in zip(placement.members, placement.starts, strict=True):
+            row, column = divmod(start, placement.shape.width)
+            own = slice(column, column + sequences.lengths[member])
+            results[member] = maps[row, :, :, own, own].copy()
+    return like_input(results, single)
+
+
+def word_weights(self: Any, text: Any) -> Any:
+    """With attention pooling: each word of the text, with its share of the pooled vector."""
+    if not self.backbone.pools_by_attention or self.layer_mix:
+        raise ValueError("Only a BiLSTM's pooling weighs words. See `attention` for the rest.")
+    self.require_trained("classifier")
+    texts, single = as_strings(text, "text")
+    results = []
+    columns = texts, self.tokenizer(texts), self.attention(texts)
+    for whole, tokens, maps in zip(*columns, strict=True):
+        ends = [end for _, end in tokens.offsets[1:-1]]
+        read = max(ends, default=0)
+        words = [each for each in self.tokenizer.words([whole[: read + 1]])[0] if each[0] < read]
+        word_of = np.searchsorted([start for start, _ in words[1:]], ends)
+        shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words))[: len(words)].tolist()
+        weights = (
+            ScoredSpan(whole[start:end], start, end, share)
+            for (start, end), share in zip(words, shares, strict=True)
+        )
+        results.append(Highlighted(weights, whole, shaded=True))
+    return like_input(results, single)
+
+
+def hidden_states(inputs: dict[str, Tensor], of: BackboneModel, layers: tuple[int, ...]) -> Tensor:
+    states = of(inputs, hidden_states=True)["hidden_states"]
+    return ops.cast(ops.stack([states[index] for index in layers], axis=2), "float32")
+
+
+def _maps(inputs: dict[str, Tensor], of: BackboneModel) -> Tensor:
+    return ops.cast(ops.stack(of(inputs, attention_maps=True)["attention_maps"], axis=1), "float32")

@@ -1,0 +1,50 @@
+"""What a head reads from the backbone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from bertzoo.backends import Tensor
+from bertzoo.text.sequences import Sequences
+
+
+class Readout:
+    """The last layer: one vector for each text if the model `pools`, or else one for each token."""
+
+    group: int | None = None  # how many sequences an example makes, if several
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.backbone = model, model.backbone
+
+    def __call__(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        if len(inputs["token_ids"].shape) == 3:  # padded arrays of several texts an example
+            return for_each_text(lambda texts: Readout.__call__(self, texts, training), inputs)
+        # A frozen backbone has nothing to regularize, so it runs without dropout.
+        return self.vectors(inputs, training and self.backbone.trainable)
+
+    def vectors(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        read = self.backbone.summarize if self.model.pools else self.backbone.encode
+        return read(inputs, training)
+
+    # For a model whose `classifier` reads a whole text or pair
+
+    def sequences(self, x: Any) -> Sequences:
+        if self.model.takes_pairs and isinstance(x, list) and any(isinstance(it, str) for it in x):
+            raise ValueError(
+                "This model was trained on pairs of texts. Pass each as a tuple, (first, second)."
+            )
+        return self.model.sequences(x)
+
+    def logits(self, sequences: Sequences) -> np.ndarray:
+        return self.model.runner.per_sequence(self.model, sequences, self.model.classifier.units)
+
+
+def for_each_text(to_vectors: Callable[[Any], Tensor], inputs: dict[str, Tensor]) -> Tensor:
+    """Apply a function of padded arrays (B, L) to arrays (B, texts, L)."""
+    texts = ops.shape(inputs["token_ids"])[1]
+    vectors = to_vectors(
+        {name: ops.reshape(array, (-1, *ops.shape(array)[2:])) for name, array in inputs.items()}
+    )
+    return ops.reshape(vectors, (-1, texts, vectors.shape[-1]))
