@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Into how many processes each backend's tests are split. XLA never frees what it has compiled.
-SHARDS = {"tensorflow": 4, "jax": 3, "torch": 3}
+SHARDS = {"tensorflow": 4, "jax": 5, "torch": 3}
 # Tiny models spend their time compiling. The tests on real checkpoints run without these flags.
 QUICK_XLA = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "

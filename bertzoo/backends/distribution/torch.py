@@ -1,6 +1,8 @@
 """PyTorch's devices, with DistributedDataParallel."""
 
+import atexit
 import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +34,8 @@ class Distribution(plain.Distribution):
             if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
                 raise ImportError("Training in several torch processes needs Keras 3.16 or later.")
             keras.distribution.initialize()  # Keras's `fit` then wraps a model in DDP
+            # Gloo's threads need the GIL to free their last tensors, and abort if Python has ended.
+            atexit.register(time.sleep, 0.2)
         elif (count := torch.cuda.device_count()) > 1 and self.accelerators():
             warn(f"Only one of {count} GPUs is used. Start with `torchrun --nproc-per-node gpu`.")
 
