@@ -34,6 +34,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item.path in files]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compiled_programs_are_freed():
+    yield
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def real_weights_are_freed(request):
     """Models hold reference cycles, and Python does not see how large they are."""

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Into how many processes each backend's tests are split. XLA never frees what it has compiled.
+# Into how many processes each backend's tests are split. Compiled programs fill the memory.
 SHARDS = {"tensorflow": 4, "jax": 5, "torch": 3}
 # Tiny models spend their time compiling. The tests on real checkpoints run without these flags.
 QUICK_XLA = (
