@@ -59,10 +59,12 @@ def load(
         options["embeddings"] = read_checkpoint(options["embeddings"])
     given = options.pop("tokenizer", None)
     own_tokenizer = given if isinstance(given, Tokenizer | None) else tokenizer(given)
-    max_length = options.pop("max_length", None)
+    max_length, truncate = options.pop("max_length", None), options.get("truncate")
     # Only labels whose order the user chose can be what a data set's numbers stand for.
     numbers_the_tags = options.get("labels") is not None and "numbered_tags" not in options
     model = model_from(checkpoint, task, policy, weights, options, own_tokenizer, max_length)
+    if max_length is not None and truncate is None:
+        model.truncate = True
     if numbers_the_tags and "numbered_tags" in model.options:
         model.numbered_tags = True
     if dtype == "int8":

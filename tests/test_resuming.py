@@ -45,7 +45,7 @@ def test_ctrl_c_then_the_same_call_ends_as_if_never_stopped(classifier, tmp_path
             options |= {"learning_rate": None}
         log = keras.callbacks.CSVLogger(folder / "log.csv")
         options |= {"checkpoint_dir": folder, "callbacks": [log, *callbacks]}
-        return model, model.fit(**RUN | options, validation_data=(X, Y))
+        return model, model.fit(**RUN | options, epochs=3, validation_data=(X, Y))
 
     whole, expected = run(tmp_path / "whole", seed=5)
     with pytest.raises(KeyboardInterrupt):

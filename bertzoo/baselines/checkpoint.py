@@ -23,6 +23,7 @@ from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.tasks import Task
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import train_word_piece
+from bertzoo.training import format_1
 
 BACKBONES: dict[str, Any] = {"bilstm": BiLstm, "elmo": Elmo}
 
@@ -56,6 +57,7 @@ class RecurrentCheckpoint:
         check_format_version(options.pop("format_version"))
         config = BACKBONES[settings.pop("model_type")].config_class(**settings)
         task, was_trained = options.pop("task"), options.pop("trained", False)
+        options = format_1.task_options(task) | options
         tensors, tokenizer = open_tensors(files), restore_class(read_tokenizer(files))
         return cls(files.name, config, task, options, tensors, tokenizer, was_trained)
 

@@ -13,8 +13,8 @@ from bertzoo.checkpoints.tensors import Tensors
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.labels import checked_labels
 
-# A head trained under one value of these cannot be reused with another.
-_HEAD_OPTIONS = ("multi_label", "layer_mix", "attention")
+# A head trained under one value of these cannot be reused with another. Each has its default.
+_HEAD_OPTIONS = {"multi_label": False, "layer_mix": False, "attention": False, "pooling": "pooler"}
 _HEAD_KERNELS = {
     **dict.fromkeys(
         ("classification", "regression", "tagging", "multiple-choice"), "classifier.weight"
@@ -94,7 +94,8 @@ def with_head_for(
 
 def head_order(wanted: dict[str, Any], trained: dict[str, Any]) -> list[int] | slice | None:
     """The order of a trained head's outputs for these options, or None if it cannot be reused."""
-    if any(wanted[name] != trained.get(name, False) for name in _HEAD_OPTIONS if name in wanted):
+    had = {name: trained.get(name) or default for name, default in _HEAD_OPTIONS.items()}
+    if any(wanted[name] != had[name] for name in had if name in wanted):
         return None
     if "labels" not in wanted or not trained.get("labels"):
         return slice(None)

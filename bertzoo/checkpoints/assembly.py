@@ -1,16 +1,21 @@
 """From a checkpoint and the user's options to a model."""
 
 import dataclasses
+import warnings
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from bertzoo.backbones import Transformer, TransformerConfig
 from bertzoo.checkpoints import adapting
 from bertzoo.checkpoints.checkpoint import Checkpoint
 from bertzoo.checkpoints.settings import read_config, read_scoring, read_task
 from bertzoo.checkpoints.weights import fill_weights
+from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import UntrainedWarning, check_choice, did_you_mean, warn
-from bertzoo.tasks import TASKS, Task
-from bertzoo.tasks.task import FineTuning
+from bertzoo.tasks import TASKS, Classification, Regression, Task
+from bertzoo.tasks.fine_tuning import FineTuning
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import with_task_tokens, with_words
 
@@ -57,6 +62,8 @@ def assemble(
         tokenizer = recorded.adapt(tokenizer) if recorded else tokenizer
         if task in (None, trained_task):
             given = recorded.options if recorded else {}
+            if recorded and (recorded.max_length or np.inf) < config.max_positions:
+                trained_options.setdefault("truncate", True)  # its author chose that length
             trained_options |= read_scoring(checkpoint.settings, given, trained_task, origin)
     if task is None and trained_task not in TASKS:
         raise ValueError(
@@ -89,11 +96,21 @@ def assemble(
     backbone = Transformer(config, blank=weights, dtype=policy, name="backbone")
     model = cls(backbone, grown.with_max_length(limit), **options)
     if weights:
+        if isinstance(model, Classification | Regression):
+            model.embedder_pooling = _embedder_pooling(checkpoint, trained_options)
         fill_weights(model, family, tensors, origin)
         backbone.was_trained = checkpoint.settings.get("bertzoo", {}).get("trained", False)
         parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
         warn_of_new_parts(parts, origin)
     return model
+
+
+def _embedder_pooling(checkpoint: Checkpoint, trained_options: dict[str, Any]) -> str | None:
+    """How the backbone was trained to give one vector a text, if it was."""
+    modes: Any = trained_options.get("pooling")
+    with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):  # only a hint
+        modes = checkpoint.modules().options.get("pooling", "mean") if checkpoint.modules else modes
+    return next((mode for mode in np.ravel(modes).tolist() if mode in POOLINGS), None)
 
 
 def _own_objective(

@@ -19,7 +19,13 @@ from bertzoo.checkpoints.adapting import generator_tensors
 from bertzoo.checkpoints.families import FAMILIES, Family
 from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.sentence_modules import SentenceModules
-from bertzoo.checkpoints.settings import Settings, family_of, read_config, write_settings
+from bertzoo.checkpoints.settings import (
+    Settings,
+    family_of,
+    has_embedder_head,
+    read_config,
+    write_settings,
+)
 from bertzoo.checkpoints.tensors import Tensors, read_tensors
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
@@ -69,6 +75,8 @@ class Checkpoint:
                     f"{files.name} has no config.json, so it is not a saved model."
                 )
             family = family_of(settings, files.name)
+            if settings.get("bertzoo", {}).get("pooling"):  # then its modules only repeat its head
+                modules = None
         return cls(
             outer.name,
             family,
@@ -117,6 +125,13 @@ def write_folder(model: Task, folder: Path) -> None:
         for name, read in checkpoint.modules().tensors.items():
             file, stored_name = sentence_modules.dense_place(name)
             weights.setdefault(file, {})[stored_name] = read()
+    elif has_embedder_head(model):
+        texts |= sentence_modules.head_files(model)
+        weights[sentence_modules.HEAD_FILE] = {
+            name.replace("classifier.", "linear."): read()
+            for name, read in checkpoint.tensors().items()
+            if name.startswith("classifier.")
+        }
     elif isinstance(model, Regression) and model.prompts:
         texts |= sentence_modules.cross_encoder_files(model)
     write_files(folder, settings, texts, weights)

@@ -12,7 +12,7 @@ import numpy as np
 from bertzoo.backbones import TransformerConfig
 from bertzoo.checkpoints.checkpoint import Checkpoint
 from bertzoo.checkpoints.families import FAMILIES
-from bertzoo.checkpoints.settings import write_config
+from bertzoo.checkpoints.settings import has_embedder_head, write_config
 from bertzoo.checkpoints.tokenizer_files import word_piece_rules
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.notices import warn
@@ -122,6 +122,8 @@ def to_keras_nlp(model: Task) -> Any:
 def _classifier(model: Task, backbone: Any) -> Any:
     for name in filter(model.options.get, ("layer_mix", "both_orders", "default_prompt")):
         raise ValueError(f"keras-nlp's classifier has no {name}.")
+    if has_embedder_head(model):
+        raise ValueError('keras-nlp\'s classifier reads the pooler. Train with pooling="pooler".')
     if model.label_set is not None:
         model.label_set.require_known()
     multi_label = model.options.get("multi_label")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bertzoo.checkpoints.files import Files
+from bertzoo.checkpoints.settings import SCORE_ACTIVATIONS
 from bertzoo.checkpoints.tensors import Tensors, open_tensors
 from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import warn
@@ -15,6 +16,8 @@ from bertzoo.text.nearest import SIMILARITIES
 from bertzoo.text.tokenizer import Tokenizer
 
 MODULES_FILE = "modules.json"
+HEAD_FILE = "3_Dense/model.safetensors"
+_MODULES = "sentence_transformers.models"
 
 # Up to version 5, each pooling has a key of its own. The outputs are concatenated in this order.
 _POOLING_KEYS = {
@@ -142,62 +145,74 @@ def read_cross_encoder(files: Files) -> SentenceModules:
 
 def module_files(model: Embedding) -> dict[str, str]:
     """The text of each file, in the old format, which every version reads."""
-    modes = np.ravel(model.pooling).tolist()
-    width = model.backbone.config.hidden_size
-    pooling: dict[str, Any] = {"word_embedding_dimension": width}
-    if modes == [mode for mode in _POOLING_KEYS if mode in modes]:
-        pooling |= {_POOLING_KEYS[mode]: mode in modes for mode in POOLINGS}
-    else:
-        pooling["pooling_mode"] = ["lasttoken" if mode == "last" else mode for mode in modes]
-    if not model.pool_prompt:
-        pooling["include_prompt"] = False
-    modules = [("Transformer", None), ("Pooling", pooling)]
+    pooling = _pooling_config(model) | ({} if model.pool_prompt else {"include_prompt": False})
+    modules = [("Pooling", pooling)]
     for layer in model.dense_layers:
-        width, units = layer.kernel.shape
-        activation = _ACTIVATIONS[layer.activation]
-        sizes = {"in_features": width, "out_features": units, "bias": True}
-        modules.append(("Dense", sizes | {"activation_function": activation}))
-    modules += [("Normalize", None)] * model.normalize
-
+        modules.append(("Dense", _dense_config(layer, _ACTIVATIONS[layer.activation])))
+    modules += [("Normalize", {})] * model.normalize
     prompts = dict(model.prompts)
     if prompt := model.role_prompt("document"):  # `encode_document` ignores its other names
         prompts["document"] = prompt
-    paths = ["", *(f"{index}_{kind}" for index, (kind, _) in enumerate(modules) if index)]
+    settings = {
+        "prompts": prompts,
+        "default_prompt_name": model.default_prompt,
+        "similarity_fn_name": model.trained_for,
+        "truncate_dim": model.dimensions,
+    }
+    return _files(modules, {"max_seq_length": model.max_length, "do_lower_case": False}, settings)
+
+
+def head_files(model: Any) -> dict[str, str]:
+    """For a head on a unit vector: there, `encode` gives its logits, or a regression's score."""
+    options = model.options
+    activation = SCORE_ACTIVATIONS[options.get("score_activation", "linear")]
+    modules = [("Pooling", _pooling_config(model)), ("Normalize", {})]
+    if model.classifier.built:
+        modules.append(("Dense", _dense_config(model.classifier, activation)))
+    # This undoes the entry of config.json that keeps transformers from answering by its pooler.
+    unlock = {"config_args": {"transformers_weights": "model.safetensors"}}
+    prompts = {
+        "prompts": dict(options.get("prompts", {})),
+        "default_prompt_name": options.get("default_prompt"),
+    }
+    return _files(modules, {"max_seq_length": model.max_length} | unlock, prompts)
+
+
+def _pooling_config(model: Any) -> dict[str, Any]:
+    modes = np.ravel(model.pooling).tolist()
+    config: dict[str, Any] = {"word_embedding_dimension": model.backbone.config.hidden_size}
+    if modes == [mode for mode in _POOLING_KEYS if mode in modes]:
+        return config | {_POOLING_KEYS[mode]: mode in modes for mode in POOLINGS}
+    return config | {"pooling_mode": ["lasttoken" if mode == "last" else mode for mode in modes]}
+
+
+def _dense_config(layer: Any, activation: str) -> dict[str, Any]:
+    sizes = {"in_features": layer.kernel.shape[0], "out_features": layer.units}
+    return sizes | {"bias": True, "activation_function": activation}
+
+
+def _files(
+    later: list[tuple[str, dict[str, Any]]], transformer: dict[str, Any], settings: dict[str, Any]
+) -> dict[str, str]:
+    """For a Transformer, and the `later` modules with their configs."""
+    kinds = ["Transformer", *(kind for kind, _ in later)]
+    paths = [f"{at}_{kind}" if at else "" for at, kind in enumerate(kinds)]
     contents = {
         MODULES_FILE: [
-            {
-                "idx": at,
-                "name": str(at),
-                "path": paths[at],
-                "type": f"sentence_transformers.models.{kind}",
-            }
-            for at, (kind, _) in enumerate(modules)
+            {"idx": at, "name": str(at), "path": paths[at], "type": f"{_MODULES}.{kind}"}
+            for at, kind in enumerate(kinds)
         ],
-        "sentence_bert_config.json": {"max_seq_length": model.max_length, "do_lower_case": False},
-        "config_sentence_transformers.json": {
-            "prompts": prompts,
-            "default_prompt_name": model.default_prompt,
-            "similarity_fn_name": model.trained_for,
-            "truncate_dim": model.dimensions,
-        },
-        **{f"{paths[at]}/config.json": config for at, (_, config) in enumerate(modules) if config},
+        "sentence_bert_config.json": transformer,
+        "config_sentence_transformers.json": settings,
+        **{f"{paths[at]}/config.json": it for at, (_, it) in enumerate(later, 1) if it},
     }
     return {name: json.dumps(each, indent=2, ensure_ascii=False) for name, each in contents.items()}
 
 
 def cross_encoder_files(model: Regression) -> dict[str, str]:
     """For a model with prompts, which CrossEncoder reads only if there is a modules.json."""
-    kind = "sentence_transformers.models.Transformer"
-    contents = {
-        MODULES_FILE: [{"idx": 0, "name": "0", "path": "", "type": kind}],
-        "sentence_bert_config.json": _CROSS_ENCODER_REQUIRED,
-        "config_sentence_transformers.json": {
-            "model_type": "CrossEncoder",
-            "prompts": dict(model.prompts),
-            "default_prompt_name": model.default_prompt,
-        },
-    }
-    return {name: json.dumps(each, indent=2, ensure_ascii=False) for name, each in contents.items()}
+    prompts = {"prompts": dict(model.prompts), "default_prompt_name": model.default_prompt}
+    return _files([], _CROSS_ENCODER_REQUIRED, {"model_type": "CrossEncoder"} | prompts)
 
 
 def dense_place(name: str) -> tuple[str, str]:

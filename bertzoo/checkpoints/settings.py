@@ -6,16 +6,18 @@ from typing import Any
 
 from bertzoo.backbones import TransformerConfig
 from bertzoo.checkpoints.families import FAMILIES, Family
+from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import warn
 from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.tasks import Task
+from bertzoo.training import format_1
 
 Settings = dict[str, Any]
 
 _MULTI_LABEL = "multi_label_classification"
 _LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
 _NOT_OPTIONS = ("format_version", "class", "task", "trained")
-_SCORE_ACTIVATIONS = {
+SCORE_ACTIVATIONS = {
     "linear": "torch.nn.modules.linear.Identity",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
     "tanh": "torch.nn.modules.activation.Tanh",
@@ -23,6 +25,8 @@ _SCORE_ACTIVATIONS = {
 _OLD_ACTIVATION_KEY = "sbert_ce_default_activation_function"
 # transformers stops at a name that is no file of weights, and shows it.
 _ONLY_OURS = "only bertzoo can run a model with layer_mix or both_orders"
+_NEEDS_POOLING = "open this model with bertzoo or sentence-transformers, which can pool as it does"
+_REFUSALS = (_ONLY_OURS, _NEEDS_POOLING)
 # transformers acts on these in any family, and we do not.
 _UNSUPPORTED = ("auto_map", "is_causal", "per_layer_config", "pruned_heads", "quantization_config")
 # There, BERT's name for one of these sizes wins over the family's own.
@@ -56,7 +60,7 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
     for key in filter(settings.get, _UNSUPPORTED):
         if not (key == "is_causal" and family.defaults.get("causal")):
             raise ValueError(f"The config.json of {origin} sets {key}, which is unsupported.")
-    if settings.get("transformers_weights") not in (None, "model.safetensors", _ONLY_OURS):
+    if settings.get("transformers_weights") not in (None, "model.safetensors", *_REFUSALS):
         raise ValueError(f"{origin} sets transformers_weights; bertzoo reads model.safetensors.")
     names = [*family.config.items(), *((ours, FAMILIES["bert"].config[ours]) for ours in _ALIASED)]
     known = {*_COMMON_KEYS, *_UNSUPPORTED, *family.required, *family.ignored.split()}
@@ -97,7 +101,9 @@ def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tu
     }
     if settings.get("bertzoo", {}).get("class") != architecture:
         options = {}  # another library has made it into another kind of model since
-    elif task == "backbone" and has:  # a head of ours, for which transformers has no class
+    elif settings["bertzoo"].get("format_version", 1) == 1:
+        options = format_1.task_options(settings["bertzoo"].get("task")) | options
+    if options and task == "backbone" and has:  # a head for which transformers has no class
         return settings["bertzoo"]["task"], options
     if "replaced_token_head" in has:
         return "replaced-tokens", options
@@ -125,7 +131,7 @@ def read_scoring(settings: Settings, modules: Settings, task: str, origin: str) 
     )
     name = recorded.rpartition(".")[2] if recorded and recorded.startswith("torch.") else recorded
     if task == "regression":
-        ours = {path.rpartition(".")[2]: ours for ours, path in _SCORE_ACTIVATIONS.items()}
+        ours = {path.rpartition(".")[2]: ours for ours, path in SCORE_ACTIVATIONS.items()}
         if not name or name in ours:
             return options | ({"score_activation": ours[name]} if name else {})
     elif task != "classification":
@@ -170,18 +176,25 @@ def write_settings(model: Task, family: Family) -> Settings:
     if model.task == "regression":
         settings["problem_type"] = "regression"
         # Always stated, since CrossEncoder's default for one output is a sigmoid.
-        activation = _SCORE_ACTIVATIONS[model.score_activation]
+        activation = SCORE_ACTIVATIONS[model.score_activation]
         settings["sentence_transformers"] = {"activation_fn": activation}
     elif model.options.get("multi_label"):
         settings["problem_type"] = _MULTI_LABEL
-        settings["sentence_transformers"] = {"activation_fn": _SCORE_ACTIVATIONS["sigmoid"]}
+        settings["sentence_transformers"] = {"activation_fn": SCORE_ACTIVATIONS["sigmoid"]}
     has_their_head = family.class_for(task) != family.classes["backbone"]
     if has_their_head and (model.options.get("layer_mix") or model.options.get("both_orders")):
         settings["transformers_weights"] = _ONLY_OURS  # or it would load, and answer otherwise
+    if has_embedder_head(model):
+        settings["transformers_weights"] = _NEEDS_POOLING
     if labels := ["LABEL_0"] if model.task == "regression" else model.options.get("labels"):
         settings["id2label"] = {str(index): str(label) for index, label in enumerate(labels)}
         settings["label2id"] = {str(label): index for index, label in enumerate(labels)}
     return settings
+
+
+def has_embedder_head(model: Task) -> bool:
+    """Whether it is a classifier or regressor on a sentence embedder's unit vector."""
+    return model.task != "embedding" and model.options.get("pooling") in POOLINGS
 
 
 def write_config(config: TransformerConfig, family: Family) -> Settings:

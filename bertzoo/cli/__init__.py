@@ -18,9 +18,9 @@ from bertzoo.cli import (
     pretraining,
     training,
 )
-from bertzoo.cli.printing import one_line
 from bertzoo.notices import UntrainedWarning
 from bertzoo.text.inputs import is_instance
+from bertzoo.text.tables import one_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

@@ -1,5 +1,6 @@
 """Keeping the best epoch of `bertzoo train`. Apart from the command, because it imports Keras."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,9 @@ class SaveBestEpoch(AfterCheckpoint):
         self.is_waiting = self._is_best(epoch, logs)
 
     def on_checkpoint(self) -> None:
-        presets.save(self.model, self.folder)
+        calibration = self.model.trainer.calibration
+        with calibration.applied() if calibration else nullcontext():
+            presets.save(self.model, self.folder)
 
     def _is_best(self, epoch: int, logs: dict[str, float]) -> bool:
         metrics = {name[4:]: value for name, value in logs.items() if name.startswith("val_")}

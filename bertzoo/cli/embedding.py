@@ -1,6 +1,8 @@
 """The commands that make sentence vectors and search with them."""
 
 import warnings
+from collections import defaultdict
+from functools import partial
 from itertools import tee
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +12,9 @@ from typer import Argument, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.printing import one_line, print_columns, print_json, say
+from bertzoo.cli.options import DEFAULT_EMBEDDER
+from bertzoo.cli.passages import best_passages, has_long_text, passages_of, stored_corpus
+from bertzoo.cli.printing import print_columns, print_json, say
 from bertzoo.data.layout import Layout
 from bertzoo.data.reading import Example, FileReader
 from bertzoo.data.vector_files import (
@@ -22,8 +26,7 @@ from bertzoo.data.vector_files import (
 from bertzoo.notices import warn
 from bertzoo.storage import check_not_an_input
 from bertzoo.text.nearest import unit_rows
-
-DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
+from bertzoo.text.tables import one_line
 
 
 @shared.reads(shared.TEXT_FILE)
@@ -38,6 +41,9 @@ def embed(
         str | None, Option(help="One of the model's. By default, its prompt for documents.")
     ] = None,
     max_length: shared.MaxLength = None,
+    passages: Annotated[
+        bool, Option(help="Also store the vectors of a long text's passages, for `search`.")
+    ] = True,
     dtype: shared.Dtype = "float32",
     *,
     layout: Layout,
@@ -52,8 +58,14 @@ def embed(
     rows, again = tee(reader)
     texts = (x for _, x in rows if x is not None)
     encoded = embedder.encode_chunks(texts, normalize or None, prompt, prompt_name)
-    count = write_vectors(output, again, encoded, embedder.width, reader.table.files)
-    if reader.table.unit == "line" and reader.table.roles and not reader.table.files:
+    all_fit, of_passages = passages and not has_long_text(embedder, reader), None
+    if passages and not all_fit:
+        say("Some texts are too long for the model. Their passages get vectors too, for `search`.")
+        prefix = embedder.prompt_text(prompt, prompt_name)
+        of_passages = partial(passages_of, embedder=embedder, prompt=prefix, normalize=normalize)
+    files = reader.table.files
+    count = write_vectors(output, again, encoded, embedder.width, files, of_passages, all_fit)
+    if reader.table.unit == "line" and reader.table.roles and not files:
         last = max(row.number for row in reader.table.rows())
         if last > count:
             warn(f"Skipped {last - count:,} blank lines of {file.name}. They are not texts.")
@@ -76,26 +88,32 @@ def search(
     *,
     layout: Layout,
 ) -> None:
-    """Show the texts of a file that are closest in meaning to each query."""
+    """Show the texts of a file that are closest in meaning to each query, or their passages."""
     reader = _texts_of(corpus, layout)
     embedder = _load(model, dtype, pooling, max_length)
     if vectors:
         check_made_from(vectors, reader)
-    texts = read_vectors(vectors) if vectors else (x for _, x in reader.with_text())
-    results = embedder.search(queries, texts, top_k)
+    texts = (x for _, x in reader.with_text())
+    searched = stored_corpus(vectors, embedder, reader) if vectors else texts
+    results = embedder.search(queries, searched, top_k)
 
-    wanted = {hit.index for hits in results for hit in hits}
+    found_by = defaultdict(list)
+    for query, hits in zip(queries, results, strict=True):
+        for hit in hits:
+            found_by[hit.index].append(query)
+    wanted = set(found_by)
     with warnings.catch_warnings(action="ignore"):  # the first pass has given them
         if vectors:  # the longest text shows another max_length, whatever the hits are
             wanted |= {0, max(enumerate(reader.with_text()), key=lambda it: len(it[1].x))[0]}
         found = {at: each for at, each in enumerate(reader.with_text()) if at in wanted}
         if vectors:
             _check_vectors(vectors, embedder, found)
+    passages = {at: best_passages(embedder, found[at].x, found_by[at]) for at in found_by}
     files = reader.table.files
     records = [
         {"query": query, **hit._asdict(), "row": row.number}
         | ({"file": files[row.number - 1]} if files else {})
-        | {"text": x}
+        | {"text": x, **passages[hit.index][query]}
         for query, hits in zip(queries, results, strict=True)
         for hit in hits
         for row, x in [found[hit.index]]
@@ -106,7 +124,8 @@ def search(
         names = ["query"] * (len(queries) > 1) + ["score", "file" if files else "row", "text"]
         print_columns(
             [each[name] if name == "score" else one_line(each[name]) for name in names]
-            for each in records
+            for record in records
+            for each in [record | {"text": record.get("passage", record["text"])}]
         )
 
 

@@ -6,7 +6,8 @@ from typer import Argument, Context, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.printing import as_text, print_json
+from bertzoo.cli.printing import print_json
+from bertzoo.text.tables import as_text
 
 
 def generate(

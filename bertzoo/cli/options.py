@@ -12,6 +12,7 @@ from bertzoo.data.corpus import DocumentKind
 from bertzoo.data.layout import Layout
 
 DEFAULT_MODEL = "bert-base-uncased"
+DEFAULT_EMBEDDER = "all-MiniLM-L6-v2"
 
 Model = Annotated[str, Option(help="A preset, a Hugging Face id, a folder or a .keras file.")]
 Dtype = Annotated[
@@ -22,10 +23,12 @@ NoAnswer = Annotated[
     bool, Option("--no-answer", help="Allow the empty answer, for a published SQuAD 2.0 model.")
 ]
 
-MaxLength = Annotated[int | None, Option(help="Tokens per text (before truncation) or window.")]
+MaxLength = Annotated[
+    int | None, Option(help="Tokens per window or passage. A classifier truncates to it.")
+]
 Pooling = Annotated[
-    Literal["mean", "cls", "max", "last"] | None,
-    Option(help="By default the model's own, or else mean."),
+    Literal["mean", "cls", "max", "last", "pooler"] | None,
+    Option(help="By default the model's own. A classifier may also take BERT's pooler."),
 ]
 Objective = Annotated[
     Literal["sts", "nli", "contrastive", "triplet"] | None,
@@ -35,7 +38,7 @@ Objective = Annotated[
 # Training
 Output = Annotated[Path, Option(help="The folder for the model, its checkpoints and its log.")]
 LearningRate = Annotated[
-    float | None, Option(help="The peak rate. For BERT-base 3e-5, or 1e-4 from scratch.")
+    float | None, Option(help="The peak rate. By default it suits the model and the data.")
 ]
 Accumulate = Annotated[int | None, Option(min=1, help="Gradient accumulation: batches per update.")]
 Recompute = Annotated[

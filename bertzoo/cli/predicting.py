@@ -1,9 +1,9 @@
 """The command that runs a fine-tuned model over texts or a file."""
 
 import functools
-import inspect
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,13 +11,14 @@ from typer import Argument, Option
 
 from bertzoo.cli import options as shared
 from bertzoo.cli.labelled_files import check_pairs
-from bertzoo.cli.printing import one_line, print_json
+from bertzoo.cli.printing import print_json
 from bertzoo.cli.training import load_fine_tuned
 from bertzoo.data.layout import Layout
 from bertzoo.data.reading import FileReader
 from bertzoo.data.writing import check_output, unique_names, write_records
 from bertzoo.notices import progress_bar
 from bertzoo.storage import check_not_an_input
+from bertzoo.text.tables import one_line
 
 _ROWS_AT_ONCE = 4096
 
@@ -38,11 +39,20 @@ def predict(
     dtype: shared.Dtype = "float32",
     no_answer: shared.NoAnswer = False,
     num_beams: Annotated[int, Option(min=1, help="For translation: search so many beams.")] = 1,
+    top_k: Annotated[int | None, Option(min=1, help="Give so many labels, best first.")] = None,
+    labels: Annotated[
+        str | None,
+        Option(help="Zero-shot, by an embedder or an NLI model.", metavar="NAME,NAME"),
+    ] = None,
+    template: Annotated[str | None, Option(help="For --labels: a text with {} for each.")] = None,
+    word_weights: Annotated[
+        bool, Option("--word-weights", help="Add the ten words that the answer rests on most.")
+    ] = False,
     json: shared.Json = False,
     *,
     layout: Layout,
 ) -> None:
-    """Run a fine-tuned model on one example or on a file."""
+    """Run a fine-tuned model, or with --labels a zero-shot one, on one example or on a file."""
     if bool(texts) == bool(file) or (output and not file):
         raise ValueError(
             "Give either one example as arguments, or --file and, if wanted, --output."
@@ -51,15 +61,30 @@ def predict(
         check_output(output)
         check_not_an_input(output, file)
     tuned = load_fine_tuned(model, dtype, no_answer)
-    if not hasattr(tuned, "records"):
-        raise ValueError(f"{model} makes vectors. Use `bertzoo embed` or `bertzoo search`.")
-    if num_beams > 1 and "num_beams" not in inspect.signature(tuned.records).parameters:
-        raise ValueError(f"--num-beams is for translation, and {model} is for {tuned.task}.")
-    run = functools.partial(tuned.records, num_beams=num_beams) if num_beams > 1 else tuned.records
+    for flag, is_given, is_possible, purpose in (
+        ("--num-beams", num_beams > 1, hasattr(tuned, "translate"), "translation"),
+        ("--labels", labels is not None, hasattr(tuned, "zero_shot"), "an embedder or NLI model"),
+        ("--top-k", top_k, labels or hasattr(tuned, "classify"), "classification"),
+        ("--word-weights", word_weights, hasattr(tuned, "word_weights"), "a classifier or scorer"),
+    ):
+        if is_given and not is_possible:
+            raise ValueError(f"{flag} is for {purpose}, and {model} is for {tuned.task}.")
+    if (template and labels is None) or (word_weights and labels):
+        raise ValueError("--template needs --labels, and --word-weights does not go with it.")
+    if labels is not None:
+        run = functools.partial(_zero_shot, tuned, labels, template, top_k)
+    elif not hasattr(tuned, "records"):
+        raise ValueError(
+            f"{model} makes vectors. Use `bertzoo embed` or `bertzoo search`, or pass --labels."
+        )
+    else:
+        options = {"num_beams": num_beams} if num_beams > 1 else {"top_k": top_k} if top_k else {}
+        run = functools.partial(_records, tuned, word_weights, options)
     if file:
-        layout = replace(layout, task=tuned.task)
-        reader = FileReader(file, layout, trained_on=tuned.columns)
-        check_pairs(reader, tuned)
+        layout = replace(layout, task="classification" if labels else tuned.task)
+        reader = FileReader(file, layout, trained_on=None if labels else tuned.columns)
+        if not labels:
+            check_pairs(reader, tuned)
         records = _stream(run, reader, with_columns=bool(output))
     else:
         records = iter(run([tuned.example_from(texts)]))
@@ -71,6 +96,26 @@ def predict(
     else:
         for record in records:
             print("\t".join(map(_readable, record.values())))
+
+
+def _records(model: Any, word_weights: bool, options: Record, x: list[Any]) -> list[Record]:
+    records = model.records(x, **options)
+    for record, found in zip(records, model.word_weights(x) if word_weights else (), strict=False):
+        words = chain(*found) if isinstance(found, tuple) else found
+        heaviest = sorted(words, key=lambda word: -word.score)[:10]
+        record["words"] = [{"text": word.text, "score": word.score} for word in heaviest]
+    return records
+
+
+def _zero_shot(model: Any, labels: str, template: Any, top_k: Any, x: list[Any]) -> list[Record]:
+    from bertzoo.inference.labelling import as_records
+
+    if not all(isinstance(each, str) for each in x):
+        raise ValueError(
+            "--labels takes single texts. Check the quotes, or choose one with --text."
+        )
+    names = [name.strip() for name in labels.split(",")]
+    return as_records(model.zero_shot(x, names, template, top_k))
 
 
 def _stream(run: Any, reader: FileReader, with_columns: bool) -> Iterator[Record]:

@@ -1,13 +1,11 @@
-"""Results on stdout, and remarks on stderr. A terminal is never handed a control code."""
+"""Results on stdout, and remarks on stderr."""
 
 import json
-import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-# Control codes but for tab and newline, and those that reverse the direction of writing.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from bertzoo.text.tables import aligned, as_text, one_line
 
 
 def say(message: object) -> None:
@@ -20,19 +18,8 @@ def print_json(records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def print_columns(rows: Iterable[Iterable[Any]]) -> None:
-    """Columns aligned as a terminal shows them, where Hangul is two cells wide."""
-    from rich.cells import cell_len
-
-    cells = [
-        [f"{cell:.3f}" if isinstance(cell, float) else as_text(str(cell)) for cell in row]
-        for row in rows
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        print("  ".join(padded).rstrip())
+    for line in aligned(rows):
+        print(line)
 
 
 def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
@@ -45,10 +32,14 @@ def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
         )
 
 
-def one_line(message: object) -> str:
-    return as_text(" ".join(str(message).split()))
-
-
-def as_text(text: str) -> str:
-    """With each control code written out, as JSON writes it."""
-    return _CONTROL.sub(lambda code: f"\\u{ord(code[0]):04x}", text)
+def print_report(
+    metrics: Mapping[str, float], report: Any, where: Callable[[int], str], as_json: bool
+) -> None:
+    """`where` names an example's place in its file, so that a wrong label can be found there."""
+    if as_json:
+        labels = {label: scores._asdict() for label, scores in report.labels.items()}
+        errors = [each._asdict() | {"where": where(each.index)} for each in report.errors]
+        return print_json([{**metrics, "labels": labels, "errors": errors}])
+    print_metrics(metrics, as_json)
+    located = [each._replace(index=where(each.index)) for each in report.errors]
+    print(f"\n{report._replace(errors=located)}")

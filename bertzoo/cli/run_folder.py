@@ -60,14 +60,12 @@ class RunFolder:
         if self.is_first_process:
             say(message)
 
-    def began_as_multi_label(self) -> bool:
-        """A run in format 1 did so for any lists of labels, also of one each."""
+    def format_1_settings(self) -> dict[str, Any]:
+        """Those of a stopped run in that format, which had other defaults. Else none."""
         from bertzoo.training.run_state import CheckpointFolder
 
         stored = CheckpointFolder(self.checkpoints).latest()
-        return bool(
-            stored and stored.holdout_seed is None and stored.fixed.get("multi_label") == "True"
-        )
+        return stored.fixed if stored and stored.holdout_seed is None else {}
 
     def loggers(self) -> list[Any]:
         import keras

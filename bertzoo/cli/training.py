@@ -9,10 +9,12 @@ from typer import Argument, Option
 import bertzoo
 from bertzoo.cli import options as shared
 from bertzoo.cli.labelled_files import check_pairs, fit_to, read_labelled
-from bertzoo.cli.printing import print_metrics
+from bertzoo.cli.preset_choice import suitable_preset
+from bertzoo.cli.printing import print_metrics, print_report
 from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.layout import FILE_TASKS, OBJECTIVE_FILES, Layout, TaskName
+from bertzoo.training.plan import FEW_FOR_A_LABEL
 
 File = Annotated[
     Path, Argument(help="A table, CoNLL, SQuAD, span annotations, fastText, or a folder of texts.")
@@ -25,15 +27,16 @@ def train(
     file: File,
     output: shared.Output,
     model: Annotated[
-        str | None, Option(help="To start from: bert-base-uncased, or seq2seq-luong to translate.")
+        str | None, Option(help="To start from. By default, a preset that suits the data.")
     ] = None,
     validation: Annotated[Path | None, Option(help="A validation file in the same format.")] = None,
     validation_targets: Annotated[Path | None, Option(help="Its --targets.")] = None,
     validation_share: Annotated[
-        float, Option(min=0, max=0.5, help="The share to hold out if there is no such file.")
-    ] = 0.1,
-    epochs: Annotated[int, Option(min=1)] = 3,
-    batch_size: Annotated[int, Option(min=1)] = 32,
+        float | None,
+        Option(min=0, max=0.5, help="The share to hold out if there is no such file: 0.1."),
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="By default 3; more on small data.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="By default 32.")] = None,
     learning_rate: shared.LearningRate = None,
     accumulate: shared.Accumulate = None,
     recompute: shared.Recompute = False,
@@ -89,10 +92,14 @@ def train(
     from bertzoo.loading import TASKS
 
     given |= TASKS[task].options_for(data)
-    if "multi_label" in given and run.began_as_multi_label():
+    old_run, labels = run.format_1_settings(), len(given.get("labels") or ())
+    if old_run.get("multi_label") == "True":  # it was so for any lists of labels, also of one each
         given["multi_label"] = True
     settings = {name: value for name, value in given.items() if value is not None}
-    model = model or TASKS[task].default_preset
+    model = model or TASKS[task].default_preset or (shared.DEFAULT_MODEL if old_run else None)
+    if not model:
+        model, suits = suitable_preset(task, data.x, labels, objective)
+        run.say(f"Starting from {model}, which suits {suits}. Choose another with --model.")
     tuned = bertzoo.presets.load(model, task, dtype=dtype, max_length=max_length, **settings)
     if objective:
         tuned = bertzoo.Siamese(tuned, objective, data.labels(), margin=margin)
@@ -103,6 +110,11 @@ def train(
 
     x, y = data.x, data.y
     validation_data: Any = held and (held.x, held.y)
+    if validation_share is None:  # a tenth of very few would be missed, and could judge nothing
+        has_embedder = getattr(tuned, "embedder_pooling", None) and not (
+            data.reader.pair or old_run
+        )
+        validation_share = 0 if has_embedder and len(x) < FEW_FOR_A_LABEL * labels else 0.1
     if not held and (aside := choose_held_out(kind, x, y, validation_share, seed)):
         run.say(f"Holding out {len(aside):,} examples for validation.")
         kept = [at for at in range(len(x)) if at not in aside]
@@ -120,7 +132,8 @@ def train(
         learning_rate=learning_rate,
         accumulate=accumulate,
         class_weight="balanced" if balance else None,
-        validation_data=validation_data,
+        validation_split=0,
+        validation_data=validation_data or None,
         recompute=recompute,
         callbacks=[best, *run.loggers()],
         seed=seed,
@@ -141,6 +154,9 @@ def evaluate(
     document: shared.Document = "block",
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,
+    report: Annotated[
+        bool, Option("--report", help="Add each label's figures, and the most confident mistakes.")
+    ] = False,
     json: shared.Json = False,
     *,
     layout: Layout,
@@ -152,6 +168,10 @@ def evaluate(
         tuned = bertzoo.presets.load(model, "embedding", dtype=dtype, pooling=pooling)
     else:
         tuned = load_fine_tuned(model, dtype, no_answer, or_pretrained=True)
+    if report and not hasattr(tuned, "report"):
+        raise ValueError(
+            f"--report is for classification and tagging; {model} is for {tuned.task}."
+        )
     if tuned.task not in FILE_TASKS:
         corpus = bertzoo.Corpus(file, document=document, text=layout.text, encoding=layout.encoding)
         return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
@@ -160,7 +180,10 @@ def evaluate(
     data = read_labelled(file, replace(layout, task=tuned.file_kind), tuned.columns)
     check_pairs(data.reader, tuned)
     fit_to(data, tuned)
-    print_metrics(tuned.evaluate(data.x, data.y, return_dict=True), json)
+    metrics = tuned.evaluate(data.x, data.y, return_dict=True)
+    if report:
+        return print_report(metrics, tuned.report(data.x, data.y), data.where, json)
+    print_metrics(metrics, json)
 
 
 def load_fine_tuned(source: str, dtype: str, no_answer: bool, or_pretrained: bool = False) -> Any:

@@ -1,4 +1,4 @@
-"""A look inside any model: its hidden states, its attention, and the words that it weighs."""
+"""A look inside any model: its hidden states and its attention."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +9,7 @@ from keras import ops
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.inference.runner import check_finite
-from bertzoo.text.highlighting import Highlighted, ScoredSpan
-from bertzoo.text.inputs import as_strings, as_texts, like_input
+from bertzoo.text.inputs import as_texts, like_input
 
 
 def features(self: Any, text: Any, layers: Sequence[int] = (-1,)) -> Any:
@@ -41,28 +40,6 @@ def attention(self: Any, text: Any) -> Any:
             row, column = divmod(start, placement.shape.width)
             own = slice(column, column + sequences.lengths[member])
             results[member] = maps[row, :, :, own, own].copy()
-    return like_input(results, single)
-
-
-def word_weights(self: Any, text: Any) -> Any:
-    """With attention pooling: each word of the text, with its share of the pooled vector."""
-    if not self.backbone.pools_by_attention or self.layer_mix:
-        raise ValueError("Only a BiLSTM's pooling weighs words. See `attention` for the rest.")
-    self.require_trained("classifier")
-    texts, single = as_strings(text, "text")
-    results = []
-    columns = texts, self.tokenizer(texts), self.attention(texts)
-    for whole, tokens, maps in zip(*columns, strict=True):
-        ends = [end for _, end in tokens.offsets[1:-1]]
-        read = max(ends, default=0)
-        words = [each for each in self.tokenizer.words([whole[: read + 1]])[0] if each[0] < read]
-        word_of = np.searchsorted([start for start, _ in words[1:]], ends)
-        shares = np.bincount(word_of, maps[0, 0, 0, 1:-1], len(words))[: len(words)].tolist()
-        weights = (
-            ScoredSpan(whole[start:end], start, end, share)
-            for (start, end), share in zip(words, shares, strict=True)
-        )
-        results.append(Highlighted(weights, whole, shaded=True))
     return like_input(results, single)
 
 

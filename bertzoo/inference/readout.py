@@ -7,6 +7,8 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import Tensor
+from bertzoo.layers.pooling import POOLINGS, pool, unit_length
+from bertzoo.text.long_texts import Windowed
 from bertzoo.text.sequences import Sequences
 
 
@@ -25,17 +27,16 @@ class Readout:
         return self.vectors(inputs, training and self.backbone.trainable)
 
     def vectors(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        if (pooling := self.model.pooling) in POOLINGS:  # as a sentence embedder was trained
+            x = ops.cast(self.backbone.encode(inputs, training), "float32")
+            return unit_length(pool(x, inputs, pooling))
         read = self.backbone.summarize if self.model.pools else self.backbone.encode
         return read(inputs, training)
 
-    # For a model whose `classifier` reads a whole text or pair
+    # For a `Reader`
 
-    def sequences(self, x: Any) -> Sequences:
-        if self.model.takes_pairs and isinstance(x, list) and any(isinstance(it, str) for it in x):
-            raise ValueError(
-                "This model was trained on pairs of texts. Pass each as a tuple, (first, second)."
-            )
-        return self.model.sequences(x)
+    def windows(self, x: Any, encode: Callable[[Any], Windowed]) -> Windowed:
+        return encode(x)
 
     def logits(self, sequences: Sequences) -> np.ndarray:
         return self.model.runner.per_sequence(self.model, sequences, self.model.classifier.units)

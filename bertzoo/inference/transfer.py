@@ -1,5 +1,7 @@
 """Other papers' additions to fine-tuning: ELMo's layer mix; GPT-1's auxiliary loss and pairs."""
 
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from bertzoo.inference.readout import Readout
 from bertzoo.layers.pooling import pool
 from bertzoo.text.groups import as_groups
 from bertzoo.text.inputs import as_texts
-from bertzoo.text.sequences import Sequences
+from bertzoo.text.long_texts import Windowed
+from bertzoo.text.sequences import Sequences, spans
 from bertzoo.training.batches import Batch
 from bertzoo.training.examples import ExampleBatches
 
@@ -55,15 +58,24 @@ class BothOrders(TransferReadout):
         logits = self.model.runner.per_sequence(self.model, sequences, len(bias), absent=bias)
         return logits[::2] + logits[1::2] - bias
 
-    def sequences(self, x: Any) -> Sequences:
+    def windows(self, x: Any, encode: Callable[[Any], Windowed]) -> Windowed:
+        """Each window is followed by its other order, which is empty for a single text."""
         if isinstance(x, dict) and x["token_ids"].ndim == 3:
             pairs = as_groups(x, 2, 2, "with both_orders is a pair in each order")
-            return self.model.sequences(pairs)
-        if isinstance(x, dict):
-            return self.model.sequences(x).in_groups([1] * len(x["token_ids"]), 2)[0]
-        orders = [[it] if isinstance(it, str) else [it, it[::-1]] for it in as_texts(x)[0]]
-        sequences = super().sequences([text for each in orders for text in each])
-        return sequences.in_groups(list(map(len, orders)), 2)[0]
+            orders, both = (
+                np.full(len(pairs) // 2, 2),
+                Windowed.one_each(self.model.sequences(pairs)),
+            )
+        elif isinstance(x, dict):
+            orders, both = np.ones(len(x["token_ids"]), int), encode(x)
+        else:
+            texts = [[it] if isinstance(it, str) else [it, it[::-1]] for it in as_texts(x)[0]]
+            orders, both = np.array([*map(len, texts)], int), encode([*chain(*texts)])
+        example = np.arange(len(orders)).repeat(orders).repeat(both.counts)
+        by_window = np.lexsort((spans(np.zeros_like(both.counts), both.counts), example))
+        counts = both.counts[np.cumsum(orders) - 1]
+        sequences, _ = both.sequences.take(by_window).in_groups(orders.repeat(counts), 2)
+        return Windowed(sequences, counts, orders == 2)
 
 
 class NextTokenBatches(ExampleBatches):

@@ -1,28 +1,34 @@
 """Give a text, or a pair of texts, one label or several."""
 
-from typing import Any, NamedTuple
+import itertools
+import re
+from typing import Any
 
 import numpy as np
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.data.labelled import LabelledFile
-from bertzoo.inference import inspection
+from bertzoo.inference.labelling import as_records, best_labels, zero_shot
+from bertzoo.inference.reader import Reader
+from bertzoo.inference.report import Outcome, Report
 from bertzoo.inference.transfer import BothOrders
+from bertzoo.inference.word_weights import word_weights
 from bertzoo.layers import Classifier
-from bertzoo.tasks.task import FineTuning, register_task
-from bertzoo.text.inputs import are_pairs, as_texts, is_multi_hot, like_input, y_at
+from bertzoo.layers.pooling import POOLINGS
+from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.tasks.task import register_task
+from bertzoo.text.inputs import are_pairs, as_texts, check_count, is_multi_hot, like_input, y_at
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training.batches import Evaluation
+from bertzoo.training.batches import Data, Evaluation
 from bertzoo.training.examples import Examples
-from bertzoo.training.labels import Label, Labels
+from bertzoo.training.labels import Label, Labels, label_words
+from bertzoo.training.linear_probe import Probe, class_probe, value_probe
 from bertzoo.training.objectives import BinaryCrossEntropy, CrossEntropy
-from bertzoo.training.rows import Rows
+from bertzoo.training.plan import FEW_FOR_A_LABEL
+from bertzoo.training.rows import Rows, read_rows
 
-
-class Labelling(NamedTuple):
-    label: Label
-    score: float
+_YES = 4  # the logit that a new multi-label head gives a label that applies
 
 
 @register_task
@@ -33,10 +39,15 @@ class Classification(FineTuning):
         multi_label: Whether each label is its own yes or no.
         both_orders: Read a pair as (a, b) and as (b, a), and add the two vectors.
         takes_pairs: Whether the examples are pairs, or None if only some are. `fit` sets it.
+        pooling: "pooler" is BERT's. "mean", "cls", "max" or "last" give the head a sentence
+            embedder's unit vector. By default the first `fit` chooses.
+        truncate: Read only the first `max_length` tokens of a text, not all of its windows.
     """
 
     task = "classification"
-    word_weights = inspection.word_weights
+    calibrates = True
+    _named = 0  # how many of the last training examples are labels' names
+    word_weights = word_weights
 
     def __init__(
         self,
@@ -46,12 +57,15 @@ class Classification(FineTuning):
         labels: list[Label] | None = None,
         both_orders: bool = False,
         takes_pairs: bool | None = None,
+        pooling: str | None = None,
+        truncate: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
         self.multi_label, self.both_orders, self.takes_pairs = multi_label, both_orders, takes_pairs
         if both_orders:
             self.readout, self.input_axes = BothOrders(self), ("batch", 2, "length")
+        self.pooling, self.truncate, self.reader = pooling, truncate, Reader(self)
         self.classifier = Classifier(0, backbone.config.head_dropout, name="classifier")
         self.label_set = Labels(self.classifier, backbone.config.hidden_size, labels)
         self.objective = BinaryCrossEntropy() if multi_label else CrossEntropy()
@@ -60,23 +74,66 @@ class Classification(FineTuning):
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Logits, (B, labels)."""
         self.label_set.require_known()
-        return self.classifier(self.readout(inputs, training), training=training)
+        return self.reader(inputs, training)
 
-    def classify(self, text: Any) -> Any:
-        """The likeliest label and its probability; if multi-label, all over 0.5, best first."""
+    def takes_best_window(self, is_pair: Any) -> Any:
+        """Whether a long text's logits are its windows' largest, and not their mean."""
+        return self.multi_label
+
+    def classify(self, text: Any, top_k: int | None = None) -> Any:
+        """The likeliest label and its probability; if multi-label, all over 0.5, best first.
+
+        With `top_k`, a list of that many.
+        """
         self.require_trained("classifier")
+        if top_k is not None:
+            check_count("top_k", top_k)
         texts, single = as_texts(text)
-        labels, results = self.label_set.values, []
-        for row in self._predict(texts):
-            chosen = np.flatnonzero(row > 0.5) if self.multi_label else [row.argmax()]
-            found = [Labelling(labels[at], float(row[at])) for at in chosen]
-            results.append(
-                sorted(found, key=lambda each: -each.score) if self.multi_label else found[0]
+        labels, probabilities = self.label_set.values, self._predict(texts)
+        if top_k or not self.multi_label:
+            return like_input(best_labels(probabilities, labels, top_k), single)
+        found = best_labels(probabilities, labels, (probabilities > 0.5).sum(1).max(initial=1))
+        return like_input([[it for it in each if it.score > 0.5] for each in found], single)
+
+    def zero_shot(
+        self, text: Any, labels: Any, template: str | None = None, top_k: int | None = None
+    ) -> Any:
+        """For an NLI model: the label that the text best entails, as "This example is {}."."""
+        self.require_trained("classifier")
+        entails = [str(label).lower().startswith("entail") for label in self.label_set.values]
+        if not any(entails):
+            raise ValueError(
+                f"Zero-shot needs an embedder, or an NLI model with the label entailment, such as "
+                f"nli-MiniLM2-L6-H768. This model's labels are {self.label_set}."
             )
-        return like_input(results, single)
+
+        def entailment(texts: list[str], hypotheses: list[str]) -> np.ndarray:
+            pairs = self.reader.windows(list(itertools.product(texts, hypotheses)))
+            return self.reader.logits(pairs)[:, entails.index(True)].reshape(len(texts), -1)
+
+        template = "This example is {}." if template is None else template
+        return zero_shot(entailment, text, labels, template, top_k, reads_pairs=True)
+
+    def report(self, x: Any, y: Any) -> Report:
+        """Each label's precision, recall, F1 and count, and the mistakes."""
+        self.require_trained("classifier")
+        rows, labels = read_rows(x, y), self.label_set.values
+        windows, targets, _ = self.data.test_set(Data(rows.x, rows.y or None)).reference
+        texts = rows.x if isinstance(rows.x, list) else self.tokenizer.decode(rows.x["token_ids"])
+        odds = self.objective.predictions(self.reader.logits(windows))
+        if not self.multi_label:
+            answers = enumerate(zip(texts, targets, best_labels(odds, labels, None), strict=True))
+            outcomes = [Outcome(at, text, labels[it], *found) for at, (text, it, found) in answers]
+            return Report.of(outcomes, labels)
+        outcomes = []
+        for at, column in np.argwhere((targets > 0) | (odds > 0.5)).tolist():
+            label, chance = labels[column], float(odds[at, column])
+            answer = (label, chance) if chance > 0.5 else (None, 1 - chance)
+            outcomes.append(Outcome(at, texts[at], label if targets[at, column] else None, *answer))
+        return Report.of(outcomes, labels)
 
     def _predict(self, x: Any) -> np.ndarray:
-        return self.objective.predictions(self.readout.logits(self.readout.sequences(x)))
+        return self.objective.predictions(self.reader.logits(self.reader.windows(x)))
 
     # Training
 
@@ -87,6 +144,7 @@ class Classification(FineTuning):
     def infer_options(self, rows: Rows) -> None:
         super().infer_options(rows)
         self.takes_pairs = are_pairs(rows.x)
+        self.choose_pooling(rows)
 
     def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         """The rows, checked and encoded. A target is a label's index, or else multi-hot."""
@@ -99,8 +157,30 @@ class Classification(FineTuning):
             raise ValueError(f"Classification needs two labels or more, not only {labels}.")
         else:
             targets, weights = labels.targets(self._label_lists(rows.y), class_weight)
-        sequences = self.readout.sequences(rows.x)
-        return Examples(sequences, targets, rows.weights * weights, group=self.readout.group)
+        return self.reader.examples(rows.x, targets, rows.weights * weights)
+
+    def training_rows(self, rows: Rows) -> Rows:
+        """To an embedder with few examples, a label's name is one more, unless it is a number."""
+        labels, self._named = self.label_set.values, 0
+        names = list(map(label_words, labels))
+        are_words = len({re.sub(r"[\W\d]", "", name) for name in names}) == len(names)
+        is_few = self.takes_pairs is False and len(rows.y) < FEW_FOR_A_LABEL * len(labels)
+        if not (self.pooling in POOLINGS and are_words and is_few) or is_multi_hot(rows.y):
+            return rows
+        self._named, weights = len(names), np.full(len(names), rows.weights.mean())
+        return rows._replace(
+            x=rows.x + names,
+            y=rows.y + [[label] for label in labels],
+            weights=np.append(rows.weights, weights),
+        )
+
+    def probe(self, examples: Examples) -> Probe | None:
+        if (found := self.probe_vectors(examples)) is None:
+            return None
+        vectors, targets, weights = found
+        if self.multi_label:
+            return value_probe(vectors, _YES * (2 * targets - 1))
+        return class_probe(vectors, targets, weights, len(self.label_set), self._named)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
         wanted = "a list of labels" if self.multi_label else "one label, unless multi_label=True"
@@ -122,8 +202,7 @@ class Classification(FineTuning):
 
     def test(self, examples: Examples) -> Evaluation:
         """The logits and scores for `evaluate`."""
-        targets, logits = examples.targets, self.readout.logits(examples.sequences)
-        return [(targets, logits, examples.weights)], self.objective.scores(targets, logits)
+        return self.reader.test(examples)
 
     # For the commands
 
@@ -144,8 +223,6 @@ class Classification(FineTuning):
                 )
             file.y = [[label] for label in file.y]
 
-    def records(self, x: list[Any]) -> list[dict[str, Any]]:
+    def records(self, x: list[Any], top_k: int | None = None) -> list[dict[str, Any]]:
         """What `bertzoo predict` writes for each example."""
-        if self.multi_label:
-            return [{"labels": [it._asdict() for it in found]} for found in self.classify(x)]
-        return [found._asdict() for found in self.classify(x)]
+        return as_records(self.classify(x, top_k))

@@ -9,16 +9,20 @@ from keras import ops
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
+from bertzoo.inference.labelling import zero_shot
 from bertzoo.layers import VectorHead
 from bertzoo.layers.pooling import POOLINGS, pool, unit_length
 from bertzoo.notices import check_choice, did_you_mean, progress_bar
 from bertzoo.tasks.task import Task, register_task
-from bertzoo.text.inputs import check_count, like_input, prefixed, texts_in_chunks
-from bertzoo.text.nearest import SIMILARITIES, nearest, score_matrix, unit_rows
+from bertzoo.text.inputs import as_strings, check_count, like_input, prefixed, texts_in_chunks
+from bertzoo.text.long_texts import Passage, split_passages, text_chunks
+from bertzoo.text.nearest import SIMILARITIES, PassageVectors, nearest, score_matrix, unit_rows
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer, TruncationCount
 
 _AT_ONCE = 8192  # texts or vectors
+_PASSAGE_TOKENS = 128  # in a longer one, the rest drowns the sentence that matches
+_ZERO_SHOT_SCALE = 20  # from a cosine to a logit, as in contrastive training
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 
 
@@ -147,14 +151,35 @@ class Embedding(Task):
         """For each query, the `top_k` of the corpus with the highest `similarity`, best first.
 
         Each may be texts or vectors. The corpus is read once, a chunk at a time, so it may be a
-        memory-mapped array, or an iterator of texts or of arrays.
+        memory-mapped array, or an iterator of texts or of arrays. A long text scores as the best of
+        its `passages`.
         """
         check_count("top_k", top_k)
         wanted, single = self._chunks(queries, "queries", self.role_prompt("query"))
-        chunks, _ = self._chunks(corpus, "corpus", self.role_prompt("document"))
+        chunks = self._corpus_chunks(corpus)
         indices, scores = nearest(self._joined(wanted), chunks, top_k, self.trained_for)
         hits = [list(map(Hit, *row)) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
         return like_input(hits, single)
+
+    def passages(self, text: Any) -> Any:
+        """The pieces of a text, cut between sentences, that each fit the model."""
+        texts, single = as_strings(text, "text")
+        prompt = self.role_prompt("document")
+        found = [each for chunk in text_chunks(texts) for each in self._passages(chunk, prompt)]
+        return like_input(found, single)
+
+    def zero_shot(
+        self, text: Any, labels: Any, template: str | None = None, top_k: int | None = None
+    ) -> Any:
+        """The label whose name, in `template`'s {}, is nearest to the text, and its probability."""
+        prompt = self.role_prompt("query")
+
+        def cosines(texts: list[str], names: list[str]) -> np.ndarray:
+            vectors, counts = self.passage_vectors(texts, prompt)
+            whole = unit_rows(np.add.reduceat(unit_rows(vectors), np.cumsum(counts) - counts))
+            return _ZERO_SHOT_SCALE * whole @ self.encode(names, True, prompt).T
+
+        return zero_shot(cosines, text, labels, "{}" if template is None else template, top_k)
 
     def _predict(self, x: Any) -> np.ndarray:
         return self.vectors(self.sequences(x)) if isinstance(x, dict) else self.encode(x)
@@ -163,6 +188,21 @@ class Embedding(Task):
         if not self.pool_prompt and any(self.prompts.values()):
             raise ValueError("An export cannot leave a prompt's tokens out of the pooling.")
         super().check_exportable()
+
+    # For the commands too
+
+    def passage_vectors(self, texts: list[Any], prompt: str, bar: Any = None) -> PassageVectors:
+        """For one of `text_chunks`. A pair stays whole."""
+        split = iter(self._passages([it for it in texts if isinstance(it, str)], prompt))
+        parts = [[it.text for it in next(split)] if isinstance(it, str) else [it] for it in texts]
+        sequences = self.sequences(prefixed(prompt, list(chain.from_iterable(parts))))
+        vectors = self.vectors(sequences, self.skipped_tokens(prompt), bar)
+        return PassageVectors(vectors, np.array(list(map(len, parts)), int))
+
+    def _passages(self, texts: list[str], prompt: str) -> list[list[Passage]]:
+        taken = len(self.tokenizer.pieces([prompt]).token_ids)
+        room = int(self.tokenizer.room(False)) - taken
+        return split_passages(self.tokenizer, texts, room, _PASSAGE_TOKENS)
 
     # For `Siamese` too
 
@@ -193,16 +233,26 @@ class Embedding(Task):
             return 0
         return len(self.tokenizer(prefix).token_ids) - self.tokenizer.closing_length
 
+    def _corpus_chunks(self, corpus: Any) -> Iterator[np.ndarray | PassageVectors]:
+        corpus, sample = _peeked(corpus)
+        unit = self.trained_for == "cosine"
+        if isinstance(sample, list) and sample and isinstance(sample[0], PassageVectors):
+            for vectors, counts in corpus:  # as a file of vectors is read
+                checked = self._joined(_checked_chunks([vectors], self.width, "corpus", unit))
+                yield PassageVectors(checked, counts)
+        elif _holds_numbers(sample):
+            yield from self._chunks(corpus, "corpus")[0]
+        else:
+            with progress_bar(None, "passage") as bar:
+                for texts in text_chunks(chain.from_iterable(texts_in_chunks(corpus, 1))):
+                    vectors, counts = self.passage_vectors(texts, self.role_prompt("document"), bar)
+                    yield PassageVectors(unit_rows(vectors) if unit else vectors, counts)
+
     def _chunks(
         self, given: Any, name: str, prompt: str | None = None
     ) -> tuple[Iterator[np.ndarray], bool]:
         """Texts or vectors as chunks for `score_matrix`, and whether there was a single one."""
-        if getattr(given, "dtype", None) == np.dtype(object) and np.ndim(given) == 1:
-            given = list(given)  # pandas holds a column of vectors so
-        sample, unit = given, self.trained_for == "cosine"
-        if isinstance(given, Iterator):
-            sample = list(islice(given, 1))
-            given = chain(sample, given)
+        (given, sample), unit = _peeked(given), self.trained_for == "cosine"
         if not _holds_numbers(sample):
             return self.encode_chunks(given, unit or None, prompt), isinstance(given, str | tuple)
         if isinstance(given, Iterator):
@@ -212,6 +262,16 @@ class Embedding(Task):
 
     def _joined(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self.width), np.float32), *chunks])
+
+
+def _peeked(given: Any) -> tuple[Any, Any]:
+    """The same items, and all of them again or, from an iterator, a list of the first."""
+    if getattr(given, "dtype", None) == np.dtype(object) and np.ndim(given) == 1:
+        given = list(given)  # pandas holds a column of vectors so
+    if not isinstance(given, Iterator):
+        return given, given
+    sample = list(islice(given, 1))
+    return chain(sample, given), sample
 
 
 def _holds_numbers(given: Any) -> bool:

@@ -8,7 +8,8 @@ from keras import ops
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.layers import Classifier
-from bertzoo.tasks.task import FineTuning, register_task
+from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.tasks.task import register_task
 from bertzoo.text.groups import as_groups
 from bertzoo.text.inputs import (
     as_list,

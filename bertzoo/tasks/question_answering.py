@@ -12,7 +12,8 @@ from bertzoo.backends import Tensor
 from bertzoo.backends.kernels import kernels
 from bertzoo.layers import Classifier
 from bertzoo.notices import warn
-from bertzoo.tasks.task import FineTuning, register_task
+from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.tasks.task import register_task
 from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import (
     as_texts,

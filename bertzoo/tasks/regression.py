@@ -6,16 +6,18 @@ import numpy as np
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
-from bertzoo.inference import inspection
+from bertzoo.inference.reader import Reader
 from bertzoo.inference.transfer import BothOrders
+from bertzoo.inference.word_weights import word_weights
 from bertzoo.layers import Classifier
 from bertzoo.notices import check_choice, warn
-from bertzoo.tasks.task import FineTuning, register_task
-from bertzoo.text.inputs import are_pairs, as_numbers, as_texts, prefixed
-from bertzoo.text.sequences import Sequences
+from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.tasks.task import register_task
+from bertzoo.text.inputs import are_pairs, as_numbers, as_texts
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
+from bertzoo.training.linear_probe import Probe, value_probe
 from bertzoo.training.rows import Rows
 
 _RANGES = {"linear": (-np.inf, np.inf), "sigmoid": (0, 1), "tanh": (-1, 1)}
@@ -29,11 +31,12 @@ class Regression(FineTuning):
         score_activation: "linear", "sigmoid" or "tanh". A direct call returns the logit before it.
         prompts: Texts to put before an input, by name, as a cross-encoder records them.
         default_prompt: The name of the one that is used.
-        both_orders, takes_pairs: As in `Classification`. A decoder reads both orders by default.
+        both_orders, takes_pairs, pooling, truncate: As in `Classification`. A decoder reads both
+            orders by default.
     """
 
     task = "regression"
-    word_weights = inspection.word_weights
+    word_weights = word_weights
 
     def __init__(
         self,
@@ -44,6 +47,8 @@ class Regression(FineTuning):
         default_prompt: str | None = None,
         both_orders: bool | None = None,
         takes_pairs: bool | None = None,
+        pooling: str | None = None,
+        truncate: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
@@ -55,6 +60,7 @@ class Regression(FineTuning):
         self.prompts, self.default_prompt = dict(prompts or {}), default_prompt
         if default_prompt is not None and default_prompt not in self.prompts:
             raise ValueError(f"This model has no prompt named {default_prompt!r}.")
+        self.pooling, self.truncate, self.reader = pooling, truncate, Reader(self)
         self.classifier = Classifier(1, backbone.config.head_dropout, name="classifier")
         self.classifier.build((None, backbone.config.hidden_size))
         self.build()
@@ -64,9 +70,18 @@ class Regression(FineTuning):
         """What turns the logit into the score."""
         return self.objective.activation
 
+    @property
+    def prompt(self) -> str:
+        """What goes before each input."""
+        return "" if self.default_prompt is None else self.prompts[self.default_prompt]
+
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Logits, (B, 1)."""
-        return self.classifier(self.readout(inputs, training), training=training)
+        return self.reader(inputs, training)
+
+    def takes_best_window(self, is_pair: Any) -> Any:
+        """A query matches a long text as well as it matches its best window."""
+        return is_pair
 
     def score(self, text: Any) -> Any:
         """A float for one text or pair, an array for many."""
@@ -76,21 +91,20 @@ class Regression(FineTuning):
         return float(results[0]) if single else results
 
     def _predict(self, x: Any) -> np.ndarray:
-        return self.objective.predictions(self.readout.logits(self._sequences(x)))[:, 0]
-
-    def _sequences(self, x: Any) -> Sequences:
-        if self.default_prompt is not None and not isinstance(x, dict):
-            x = prefixed(self.prompts[self.default_prompt], as_texts(x)[0])
-        return self.readout.sequences(x)
+        return self.objective.predictions(self.reader.logits(self.reader.windows(x)))[:, 0]
 
     def infer_options(self, rows: Rows) -> None:
         super().infer_options(rows)
         self.takes_pairs = are_pairs(rows.x)
+        self.choose_pooling(rows)
 
     def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         """The rows, checked and encoded."""
-        targets = as_numbers(rows.y)[:, None]
-        return Examples(self._sequences(rows.x), targets, rows.weights, group=self.readout.group)
+        return self.reader.examples(rows.x, as_numbers(rows.y)[:, None], rows.weights)
+
+    def probe(self, examples: Examples) -> Probe | None:
+        found = self.score_activation == "linear" and self.probe_vectors(examples)
+        return value_probe(*found[:2]) if found else None
 
     def init_head(self, examples: Examples) -> None:
         low, high = _RANGES[self.score_activation]
@@ -105,8 +119,7 @@ class Regression(FineTuning):
 
     def test(self, examples: Examples) -> Evaluation:
         """The logits and scores for `evaluate`."""
-        targets, logits = examples.targets, self.readout.logits(examples.sequences)
-        return [(targets, logits, examples.weights)], self.objective.scores(targets, logits)
+        return self.reader.test(examples)
 
     def records(self, x: list[Any]) -> list[dict[str, Any]]:
         """What `bertzoo predict` writes for each example."""

@@ -1,7 +1,7 @@
 """Give each word, or each character, a tag: named entities, parts of speech."""
 
 import re
-from itertools import chain, compress
+from itertools import accumulate, chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.data.labelled import LabelledFile
+from bertzoo.inference.report import Outcome, Report
 from bertzoo.layers import Classifier
-from bertzoo.tasks.task import FineTuning, register_task
+from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.tasks.task import register_task
 from bertzoo.text import units
 from bertzoo.text.entities import TagScheme, bio_tags
 from bertzoo.text.highlighting import Highlighted
@@ -28,11 +30,11 @@ from bertzoo.text.spans import Span, checked_spans, covered
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.words import WordWindows, lay_out_words
 from bertzoo.training import format_1, scores
-from bertzoo.training.batches import Evaluation
+from bertzoo.training.batches import Data, Evaluation
 from bertzoo.training.examples import Examples
 from bertzoo.training.labels import Label, Labels
 from bertzoo.training.objectives import CrossEntropy
-from bertzoo.training.rows import Rows
+from bertzoo.training.rows import Rows, read_rows
 
 _IGNORED = -100  # in padded arrays, as in transformers
 # From this share of spans that end inside a word, it is how the language works and no mistake.
@@ -112,6 +114,44 @@ class Tagging(FineTuning):
         sentences, single = one_or_many_lists(words, "words")
         probabilities = self._probabilities(_sentences(sentences))
         return like_input(list(map(self._tags, probabilities)), single)
+
+    def report(self, x: Any, y: Any) -> Report:
+        """Each entity type's (or plain tag's) precision, recall, F1 and count, and the mistakes."""
+        self.require_trained("classifier")
+        if isinstance((rows := read_rows(x, y)).x, dict):
+            raise TypeError("A report quotes the text, so it takes texts or lists of words.")
+        examples = self.data.test_set(Data(rows.x, rows.y or None))
+        windows, counts, truth, marked = examples.reference
+        odds = self._word_probabilities(windows, counts, self._logits(examples.sequences))
+        texts, splits, spans = marked or self._as_spans(_sentences(rows.x), truth)
+        outcomes = []
+        for at, entities in enumerate(self._entities(texts, splits, odds)):
+            expected = {span[:2]: span for span in spans[at]}
+            for label, text, start, end, score in entities:
+                span = expected.pop((start, end), None)
+                outcomes.append(Outcome(at, text, span and span.label, label, score))
+            for span in expected.values():
+                words = [slice(*each[1:]) for each in covered([span], splits[at].places)]
+                score = float(odds[at][words[0]].max(axis=1).mean()) if words else 1.0
+                outcomes.append(
+                    Outcome(at, texts[at][span.start : span.end], span.label, None, score)
+                )
+        return Report.of(outcomes)
+
+    def _as_spans(self, sentences: list[Any], truth: list[list[Any]]) -> tuple[Any, ...]:
+        """Tagged words as texts, their words' places, and their entities' spans."""
+        space, scheme, results = " " * (not self.characters), self._scheme(), []
+        for words, tags in zip(sentences, truth, strict=True):
+            ends = accumulate(len(word) + len(space) for word in words)
+            places = [
+                (end - len(space + word), end - len(space))
+                for word, end in zip(words, ends, strict=True)
+            ]
+            plain = [(tag, at, at + 1) for at, tag in enumerate(tags)]
+            found = scheme.entities(tags) if scheme.marks_entities else plain
+            spans = [Span(places[first][0], places[last - 1][1], it) for it, first, last in found]
+            results.append((space.join(words), units.SplitText(places, words), spans))
+        return tuple(zip(*results, strict=True))
 
     # From running text to units, and from their tags to entities
 

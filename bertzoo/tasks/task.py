@@ -14,22 +14,18 @@ from bertzoo.backends import Tensor
 from bertzoo.data.corpus import Corpus
 from bertzoo.data.labelled import LabelledFile
 from bertzoo.inference import inspection, saved_model
-from bertzoo.inference.readout import Readout
 from bertzoo.inference.runner import Runner
-from bertzoo.inference.transfer import NextTokenBatches, TransferReadout
-from bertzoo.layers import LayerMix
 from bertzoo.notices import bars_shown, warn
 from bertzoo.text.inputs import as_list, as_strings, as_texts, strings_in
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer
-from bertzoo.training.labelled_data import LabelledData
+from bertzoo.training import format_1
 from bertzoo.training.labels import Label
+from bertzoo.training.linear_probe import Probe
 from bertzoo.training.objectives import Objective
 from bertzoo.training.rows import Rows, first_steps, read_rows
 from bertzoo.training.trainer import Trainer
 
-# The options that `fit` takes from its data. The weights mean nothing without them.
-_LEARNED = ("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns")
 T = TypeVar("T", bound="Task")
 TASKS: dict[str, type["Task"]] = {}  # those that `presets.load` makes, by name
 
@@ -45,10 +41,15 @@ class Task(keras.Model):
 
     task: ClassVar[str]
     how_to_train: ClassVar[str]  # for a task without `data`
-    default_preset: ClassVar[str] = "bert-base-uncased"  # for `bertzoo train`
+    default_preset: ClassVar[str | None] = None  # for `bertzoo train`, which else chooses one
     texts_in_example: ClassVar[tuple[int, ...]] = (1, 2)  # for `bertzoo predict`
     input_axes: tuple[str | int, ...] = ("batch", "length")  # of an export. A named axis is free.
     output_name: ClassVar[str] = "logits"  # in an export, unless a direct call returns a dict
+    calibrates: ClassVar[bool] = False  # whether `fit` ends by scaling its `classifier`
+    # The options that `fit` takes from its data. The weights mean nothing without them.
+    learned_options: ClassVar[tuple[str, ...]] = (
+        *("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns"),
+    )
 
     save, save_weights, export = saving.save, saving.save_weights, saved_model.export
     features, attention = inspection.features, inspection.attention
@@ -136,7 +137,7 @@ class Task(keras.Model):
         tokenizer = self.tokenizer.with_max_length(length)
         if length > (positions := self.backbone.config.max_positions):
             raise ValueError(f"max_length is {length}, but this model has {positions} positions.")
-        self.tokenizer = tokenizer
+        self.tokenizer, self.truncate = tokenizer, True  # which a `Reader` obeys
 
     @property
     def lacks_vocabulary(self) -> bool:
@@ -248,10 +249,18 @@ class Task(keras.Model):
         if not isinstance(rows.x, dict):
             self.learn_vocabulary(strings_in(rows.x))
 
+    def training_rows(self, rows: Rows) -> Rows:
+        """Those rows, and any that the task adds."""
+        return rows
+
     def init_head(self, training_set: Any) -> None:
         """`fit` calls this last, once the data has passed every check."""
         if self.label_set is not None:
             self.label_set.fix(self.label_set.values)
+
+    def probe(self, training_set: Any) -> Probe | None:
+        """Weights for a new `classifier`, if the data is small and the task can fit them."""
+        return None
 
     def snapshot(self) -> Callable[[], None]:
         """A function that undoes what the model infers from data from now on."""
@@ -279,7 +288,7 @@ class Task(keras.Model):
     # Saving
 
     def _learned(self) -> dict[str, Any]:
-        return {name: value for name, value in self.options.items() if name in _LEARNED}
+        return {name: value for name, value in self.options.items() if name in self.learned_options}
 
     def _restore(self, learned: dict[str, Any], tokenizer: Tokenizer) -> None:
         self.tokenizer, labels = tokenizer, learned.get("labels")
@@ -320,7 +329,8 @@ class Task(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(backbone, backbone.tokenizer_class(**config["tokenizer"]), **config["options"])
+        options = format_1.task_options(cls.task) | config["options"]
+        return cls(backbone, backbone.tokenizer_class(**config["tokenizer"]), **options)
 
     def get_compile_config(self) -> dict[str, Any]:
         # The recipe is left out: its schedule has decayed to zero, and each fit makes a new one.
@@ -333,50 +343,6 @@ class Task(keras.Model):
         # Keras saves what it finds through dir(). The recipe's moments would triple the file.
         hidden = () if self.trainer.has_optimizer else ("optimizer",)
         return [name for name in super().__dir__() if name not in hidden]
-
-
-class FineTuning(Task):
-    """A task whose head reads the backbone, through `readout`, and learns from labelled examples.
-
-    Args:
-        freeze: Train the head alone, as in the feature-based approach.
-        layer_mix: Give the head a learned mix of all layers, in place of the last.
-        lm_weight: For a decoder, the weight of the auxiliary next-token loss. By default 0.5.
-        columns: Those of the file that `bertzoo train` read. The other commands read the same.
-    """
-
-    pools: ClassVar[bool] = True  # whether the head reads one vector a text, or one a token
-
-    def __init__(
-        self,
-        backbone: BackboneModel,
-        tokenizer: Tokenizer,
-        freeze: bool = False,
-        layer_mix: bool = False,
-        lm_weight: float | None = None,
-        columns: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(backbone, tokenizer)
-        if lm_weight and not (backbone.config.causal and lm_weight > 0):
-            raise ValueError("`lm_weight` must be 0 or more, and needs a decoder, such as GPT-1.")
-        self.layer_mix, self.columns = layer_mix, columns
-        self.lm_weight = 0.5 * backbone.config.causal if lm_weight is None else lm_weight
-        if freeze:
-            backbone.trainable = False
-        if layer_mix:
-            self.mix = LayerMix(backbone.config.num_layers + 1, dtype="float32", name="mix")
-            self.mix.build(None)
-        self.readout = (TransferReadout if layer_mix or self.lm_weight else Readout)(self)
-        self.data = LabelledData(self, NextTokenBatches) if self.lm_weight else LabelledData(self)
-
-    @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool:
-        return cls.pools and not options.get("layer_mix")
-
-    @property
-    def freeze(self) -> bool:
-        """Whether training leaves the backbone as it is."""
-        return not self.backbone.trainable
 
 
 def check_is_task(model: Any) -> None:

@@ -1,11 +1,19 @@
 """Exact nearest-neighbour search over a corpus that is streamed in chunks."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _SCORES_AT_ONCE = 4_000_000
+
+
+class PassageVectors(NamedTuple):
+    """A chunk of a corpus in which a text may have several vectors. Its best one counts."""
+
+    vectors: np.ndarray
+    counts: np.ndarray
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -27,22 +35,25 @@ def score_matrix(rows: np.ndarray, columns: np.ndarray, similarity: str) -> np.n
 
 
 def nearest(
-    queries: np.ndarray, chunks: Iterable[np.ndarray], top_k: int, similarity: str = "dot"
+    queries: np.ndarray,
+    chunks: Iterable[np.ndarray | PassageVectors],
+    top_k: int,
+    similarity: str = "dot",
 ) -> tuple[np.ndarray, np.ndarray]:
     """Indices and scores, each (queries, at most top_k): best first, then earliest first."""
     indices, scores = np.zeros((len(queries), 0), int), np.zeros((len(queries), 0), np.float32)
     seen = 0
     for chunk in chunks:
-        size = max(1, _SCORES_AT_ONCE // max(1, len(chunk)))
-        blocks = [slice(start, start + size) for start in range(0, len(queries), size)]
-        if merged := [
-            _merge(
-                indices[at], scores[at], score_matrix(queries[at], chunk, similarity), seen, top_k
-            )
-            for at in blocks
-        ]:
+        vectors, counts = chunk if isinstance(chunk, tuple) else (chunk, np.ones(len(chunk), int))
+        size, merged = max(1, _SCORES_AT_ONCE // max(1, len(vectors))), []
+        for at in (slice(start, start + size) for start in range(0, len(queries), size)):
+            new = score_matrix(queries[at], vectors, similarity)
+            if len(counts) < len(vectors):
+                new = np.maximum.reduceat(new, np.cumsum(counts) - counts, axis=1)
+            merged.append(_merge(indices[at], scores[at], new, seen, top_k))
+        if merged:
             indices, scores = map(np.concatenate, zip(*merged, strict=True))
-        seen += len(chunk)
+        seen += len(counts)
     return indices, scores
 
 

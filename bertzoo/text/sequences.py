@@ -67,7 +67,7 @@ class Sequences:
         members, copy_of = np.unique(np.array(firsts, int), return_inverse=True)
         return self.take(members), copy_of
 
-    def in_groups(self, counts: Sequence[int], size: int | None = None) -> tuple[Self, np.ndarray]:
+    def in_groups(self, counts: Any, size: int | None = None) -> tuple[Self, np.ndarray]:
         """Bring groups of these sizes to one size with empty sequences, and say which are real."""
         present = np.arange(size or max(counts, default=1)) < np.array(counts, int)[:, None]
         lengths = np.zeros(present.shape, int)

@@ -190,25 +190,32 @@ class Tokenizer:
         count.texts += len(texts)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             chunk = texts[start : start + _TEXTS_AT_ONCE]
-            is_pair = np.array([not isinstance(text, str) for text in chunk])
-            sides = [side for text in chunk for side in ([text] if isinstance(text, str) else text)]
-            shortened = list(map(self._shortened, sides))
-            pieces = self.pieces(shortened, offsets)
-            second = np.cumsum(1 + is_pair) - 1
-            first = second - is_pair
-            lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
+            pieces, starts, lengths, is_pair = self.sides(chunk, offsets, shorten=True)
             kept = truncate_longest_first(lengths, self.room(is_pair))
             count.truncated += int((kept < lengths).any(axis=1).sum())
-            starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
             if self.truncation_side == "left":
                 starts += lengths - kept
-                if offsets:
-                    dropped = np.subtract(list(map(len, sides)), list(map(len, shortened)))
-                    pieces.offsets[:] += dropped.repeat(pieces.lengths)[:, None]
             parts.append(self.frame(pieces, starts, kept, is_pair))
         if not tally:
             count.warn(self.max_length)
         return Sequences.concatenate(parts)
+
+    def sides(
+        self, texts: Sequence[Text], offsets: bool = False, shorten: bool = False
+    ) -> tuple[Sequences, np.ndarray, np.ndarray, np.ndarray]:
+        """The arguments of `frame` for whole texts, or for enough of each to truncate it."""
+        is_pair = np.array([not isinstance(text, str) for text in texts])
+        sides = [side for text in texts for side in ([text] if isinstance(text, str) else text)]
+        shortened = list(map(self._shortened, sides)) if shorten else sides
+        pieces = self.pieces(shortened, offsets)
+        if offsets and self.truncation_side == "left":
+            dropped = np.subtract(list(map(len, sides)), list(map(len, shortened)))
+            pieces.offsets[:] += dropped.repeat(pieces.lengths)[:, None]
+        second = np.cumsum(1 + is_pair) - 1
+        first = second - is_pair
+        starts = np.stack([pieces.starts[first], pieces.starts[second]], axis=1)
+        lengths = np.stack([pieces.lengths[first], pieces.lengths[second] * is_pair], axis=1)
+        return pieces, starts, lengths, is_pair
 
     def pieces(self, texts: Sequence[str], offsets: bool = False) -> Sequences:
         """Every token of each string: nothing is truncated, and no special token is added."""

@@ -12,6 +12,7 @@ from bertzoo.data.token_cache import cached_documents, temporary_documents
 from bertzoo.text.documents import Documents, Sentences, tokenize
 from bertzoo.text.inputs import as_strings
 from bertzoo.training.batches import Batches, Batching, Data, Evaluation
+from bertzoo.training.plan import Plan
 from bertzoo.training.rows import read_rows
 
 _TOKENS_PER_BATCH = 4096  # BERT-base trains on this many in 8 GB
@@ -79,8 +80,8 @@ class CorpusData:
         return strings
 
     def split(
-        self, data: Data, validation: Data, share: float, class_weight: Any
-    ) -> tuple[Documents, TestText | None, int]:
+        self, data: Data, validation: Data, share: float | None, class_weight: Any
+    ) -> tuple[Documents, TestText | None, Plan]:
         data = data._replace(x=self._text(data.x, data.steps))  # an iterator can be read only once
         if not isinstance(data.x, dict):
             self.model.learn_vocabulary(data.x)
@@ -98,9 +99,9 @@ class CorpusData:
                 )
             documents, held_out = documents.split(count)
         else:
-            return documents, None, batch_size
+            return documents, None, Plan(batch_size=batch_size)
         most_rows = validation.steps and validation.steps * (validation.batch_size or batch_size)
-        return documents, TestText(held_out, most_rows), batch_size
+        return documents, TestText(held_out, most_rows), Plan(batch_size=batch_size)
 
     def test_set(self, data: Data) -> TestText:
         most_rows = data.steps and data.steps * (data.batch_size or self.default_batch_size)

@@ -1,4 +1,4 @@
-"""A run that was stored in format 1 resumes from its numbered variables, with the same data."""
+"""What was stored in format 1: a model answers as it did, and a run resumes with the same data."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,11 @@ def stored_names(names: Iterable[str]) -> list[str]:
     """It numbered the model's variables, and the optimizer's, in the order of Keras's lists."""
     groups = [name.partition("/")[0] for name in names]
     return [f"{group}/{at - groups.index(group)}" for at, group in enumerate(groups)]
+
+
+def task_options(task: str) -> dict[str, Any]:
+    """Those that a stored model has if it does not state them: it truncated a long text."""
+    return {"truncate": True} if task in ("classification", "regression") else {}
 
 
 def continuation(tag: Any) -> Any:

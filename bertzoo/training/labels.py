@@ -20,6 +20,11 @@ def checked_labels(values: Iterable[Any]) -> list[Label]:
     return labels
 
 
+def label_words(label: Label) -> str:
+    """A label as a text for a model to read."""
+    return str(label).replace("_", " ")
+
+
 class Labels:
     """The label of each output of `head`. If none are given, the first `fit` infers them."""
 

@@ -54,13 +54,14 @@ class Recipe:
         return Accumulating(optimizer, self.accumulate) if self.accumulate > 1 else optimizer
 
 
-def default_learning_rate(backbone: BackboneModel, optimizer: str | None) -> float:
+def default_learning_rate(backbone: BackboneModel, optimizer: str | None, is_small: bool) -> float:
     """The papers' rates for BERT-base and GPT-1. Narrower models need higher ones."""
     if not backbone.trainable_weights:
         return 3e-3
     if not isinstance(backbone, Transformer):
         return 1e-3 if backbone.trained else 5e-3
     fine_tuning, pretraining = (6.25e-5, 2.5e-4) if backbone.config.causal else (3e-5, 1e-4)
+    fine_tuning = max(fine_tuning, 5e-5 * is_small)  # the highest that the BERT paper tries
     base_rate = fine_tuning if backbone.trained else pretraining
     if optimizer == "lamb":  # whose steps are relative to the size of each weight
         return 20 * base_rate

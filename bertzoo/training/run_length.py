@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from bertzoo.text.inputs import check_count
-
-_DEFAULT_EPOCHS = 3
+from bertzoo.training.plan import PAPER_EPOCHS
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,13 @@ class RunLength:
         """The run's length in batches, where that does not depend on the data."""
         if self.steps:
             return self.steps * self.accumulate
-        return self.steps_per_epoch and self.steps_per_epoch * (self.epochs or _DEFAULT_EPOCHS)
+        return self.steps_per_epoch and self.steps_per_epoch * (self.epochs or PAPER_EPOCHS)
 
     def in_batches(self, batches_in_data: int) -> tuple[int, int, int]:
         """The batches in an epoch, the first batch of the run, and the one after its last."""
         per_epoch = self.steps_per_epoch or batches_in_data
         first = per_epoch * self.initial_epoch
-        last = self.most_batches or per_epoch * (self.epochs or _DEFAULT_EPOCHS)
+        last = self.most_batches or per_epoch * (self.epochs or PAPER_EPOCHS)
         if first >= last:
             raise ValueError(f"initial_epoch={self.initial_epoch} is past the end of the run.")
         return per_epoch, first, last

@@ -40,6 +40,7 @@ class RunState:
     holdout_seed: int | None = None  # None in a run that began in format 1
     watchers: dict[str, dict[str, Any]] = field(default_factory=dict)  # callbacks' counters
     ended_as: int | None = None  # once it is over, perhaps early: the batches that were asked for
+    honest_margin: float | None = None  # that of the head's `Probe`
     history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
 
 

@@ -6,7 +6,7 @@ import random
 import re
 import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +17,17 @@ from keras import ops
 from bertzoo.backends import hardware
 from bertzoo.backends.compiling import compiler
 from bertzoo.backends.distribution import distribution
+from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import bars_shown
 from bertzoo.storage import AnyPath
 from bertzoo.text.inputs import check_count
 from bertzoo.training.batches import Batches, Batching, Data
+from bertzoo.training.calibration import Calibration
 from bertzoo.training.callbacks import Progress, Speedometer, adopt, take_backup
+from bertzoo.training.guessing import warn_if_guessing
 from bertzoo.training.keras_metrics import PackedMetric, check_loss
 from bertzoo.training.loop import run_keras_fit
+from bertzoo.training.plan import PAPER_EPOCHS, Plan
 from bertzoo.training.recipe import Recipe, default_learning_rate, seed_dropout
 from bertzoo.training.resuming import describe_run, resume
 from bertzoo.training.run_length import RunLength
@@ -38,11 +42,18 @@ class Trainer:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.given: dict[str, Any] = {}  # what the user gave `compile`
+        self.calibration: Calibration | None = None  # during a `fit`
 
     @property
     def has_optimizer(self) -> bool:
         """Whether the user gave one. If not, each `fit` makes its own."""
         return self.given.get("optimizer") is not None
+
+    @property
+    def _calibrates(self) -> bool:
+        """With an optimizer or loss of the user's own, the weights stay as it leaves them."""
+        is_own = self.has_optimizer or self.given.get("loss") is not None
+        return self.model.calibrates and self.model.classifier.trainable and not is_own
 
     @property
     def source(self) -> Any:
@@ -76,7 +87,7 @@ class Trainer:
         epochs: int | None = None,
         verbose: int | str = "auto",
         callbacks: Any = None,
-        validation_split: float = 0.0,
+        validation_split: float | None = None,
         validation_data: Any = None,
         shuffle: bool = True,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -98,7 +109,7 @@ class Trainer:
         checkpoint_dir: AnyPath | None = None,
         checkpoint_every: int | None = None,
     ) -> keras.callbacks.History:
-        """Train through `keras.Model.fit`, on packed batches: by default 3 epochs, 32 a step.
+        """Train through `keras.Model.fit`, on packed batches. The defaults suit the data's size.
 
         Unless `compile` was given an optimizer, the paper's recipe is used, set by `learning_rate`,
         `warmup`, `weight_decay`, `accumulate` and `optimizer` ("adamw" or "lamb"). `steps` counts
@@ -115,12 +126,12 @@ class Trainer:
         folder = _checkpoint_folder(checkpoint_dir, checkpoint_every)
         stored = folder.latest() if folder else None
         settings = {"learning_rate": learning_rate, "warmup": warmup, "weight_decay": weight_decay}
-        recipe = self._recipe(stored, **settings, accumulate=accumulate, optimizer=optimizer)
-        if steps and not recipe:  # it counts updates, also of an optimizer that accumulates
+        settings = self._given(**settings, accumulate=accumulate, optimizer=optimizer)
+        if steps and self.has_optimizer:  # it counts updates, also of an optimizer that accumulates
             own = getattr(model.optimizer, "inner_optimizer", model.optimizer)
             steps *= own.gradient_accumulation_steps or 1
         length = RunLength(epochs, steps, steps_per_epoch, initial_epoch, accumulate or 1)
-        callbacks = adopt(callbacks, has_schedule=recipe is not None, resuming=bool(stored))
+        callbacks = adopt(callbacks, has_schedule=not self.has_optimizer, resuming=bool(stored))
         # Unless a seed is given, each fit holds out the same examples, so that none trains on them.
         holdout_seed = stored.holdout_seed if stored else seed or 0
         if seed is None:
@@ -134,9 +145,15 @@ class Trainer:
             # The data, as batches.
             data = Data(x, y, sample_weight, length.most_batches, batch_size, holdout_seed)
             held_out = Data(validation_data, None, None, validation_steps, validation_batch_size)
-            training_set, validation_set, size = source.split(
+            calibrates = self._calibrates and holdout_seed is not None
+            if not calibrates or epochs == 1 or steps:  # one pass cannot learn the data by heart
+                validation_split = validation_split or 0
+            training_set, validation_set, plan = source.split(
                 data, held_out, validation_split, class_weight
             )
+            if not (epochs or steps or steps_per_epoch):
+                length = replace(length, epochs=plan.epochs)
+            recipe, size = self._recipe(stored, plan, settings), plan.batch_size
             batching = Batching(size, length.accumulate, shuffle, seed, replicas.count)
             batches = source.batches(training_set, batching)
             may_split = not (accumulate or steps_per_epoch) and batches.is_divisible
@@ -147,12 +164,12 @@ class Trainer:
                 batches = source.batches(training_set, batching)
             per_epoch, first, last = length.in_batches(batches.per_epoch)
             batches.plan(last - first)
-            if verbose:
-                self._announce(batches)
 
             # The model and its optimizer: new, or as the checkpoint has them.
             if folder and not replicas.process:
                 stack.enter_context(folder.claimed())
+            has_new_head = not stored and not all(head.trained for head in model.heads.values())
+            probes = has_new_head and plan.is_small
             model.init_head(training_set)
             self._compile_for_fit(recipe, first, last, recompute)
             seed_dropout(model, seed)
@@ -165,6 +182,15 @@ class Trainer:
                     print(f"Resuming the run in {folder.path}: {done}.", file=sys.stderr)
                 callbacks.append(WatcherStates(callbacks, state, folder))
             if_refused.pop_all()
+            if probe := model.probe(training_set) if probes else None:
+                model.classifier.set_weights([probe.kernel, probe.bias])
+                state.honest_margin = probe.honest_margin
+            if verbose:
+                self._announce(batches, validation_set, length, recipe, bool(probe))
+            if calibrates:
+                self.calibration = Calibration(training_set, validation_set, state, last)
+                stack.callback(setattr, self, "calibration", None)
+                callbacks.append(self.calibration)
 
             # Keras's loop.
             model.backbone.was_trained |= bool(model.backbone.trainable_weights)
@@ -182,6 +208,9 @@ class Trainer:
         is_backup = backup and checkpoint_dir is backup.backup_dir
         if folder and is_backup and backup.delete_checkpoint and not replicas.process:
             folder.delete()
+        if state.history and not replicas.process:
+            unseen = probe.scores if probe else None
+            warn_if_guessing(state.history[-1][1], training_set, validation_set, unseen)
         return history
 
     def evaluate(
@@ -211,6 +240,9 @@ class Trainer:
         callbacks.on_test_begin()
         with bars_shown("auto" if is_validation else verbose):  # then `fit` decides
             parts, scores = source.test(test_set)
+            if is_validation and self.calibration:  # the loss is that of the model one would get
+                [(targets, logits, weights)] = parts
+                parts = [(targets, logits * self.calibration.scale(logits), weights)]
             logs = self._measure(parts)
         everything = {"loss": None} | scores | logs
         callbacks.on_test_end(everything)
@@ -231,26 +263,48 @@ class Trainer:
         mean = self.model.objective.mean_loss(float(np.average(losses, weights=sizes)))
         return {"loss": None, **logs} | {"loss": mean}
 
-    def _announce(self, batches: Batches) -> None:
-        setup = [hardware.describe(), self.model.dtype_policy.name]
-        setup += ["backbone frozen"] * (not self.model.backbone.trainable)
-        if (parts := batches.batching.accumulate) > 1:
-            setup.append(f"{parts} batches an update")
-        print(f"Training on {batches.description}: {', '.join(setup)}", file=sys.stderr)
+    def _announce(
+        self, batches: Batches, held_out: Any, length: RunLength, recipe: Any, probed: bool
+    ) -> None:
+        model, batching = self.model, batches.batching
+        epochs = length.epochs or PAPER_EPOCHS
+        choices = [
+            f"{length.steps:,} steps" if length.steps else f"{epochs} epoch{'s' * (epochs > 1)}"
+        ]
+        choices.append(f"batch size {batching.size}")
+        choices += [f"{batching.accumulate} batches an update"] * (batching.accumulate > 1)
+        choices += [f"learning rate {recipe.learning_rate:.2g}"] if recipe else []
+        choices += (
+            [f"{model.pooling} pooling"] if getattr(model, "pooling", None) in POOLINGS else []
+        )
+        choices += ["head fitted to the data first"] * probed
+        choices += (
+            [f"{len(held_out):,} others for validation"] if isinstance(held_out, Sized) else []
+        )
+        setup = [hardware.describe(), model.dtype_policy.name]
+        setup += ["backbone frozen"] * (not model.backbone.trainable)
+        line = f"Training on {batches.description}: {', '.join(setup)}; {', '.join(choices)}"
+        print(line, file=sys.stderr)
 
-    def _recipe(self, stored: RunState | None, **settings: Any) -> Recipe | None:
+    def _given(self, **settings: Any) -> dict[str, Any]:
+        """The recipe's settings that the user gave, checked."""
         given = {name: value for name, value in settings.items() if value is not None}
-        if not self.has_optimizer:
-            # The default is lower for trained weights, which those of a stopped run have become.
-            rate = stored and stored.recipe.get("learning_rate")
-            rate = rate or default_learning_rate(self.model.backbone, given.get("optimizer"))
-            return Recipe(**{"learning_rate": rate, **given})
-        if given:
+        if given and self.has_optimizer:
             raise ValueError(
                 f"`{next(iter(given))}` sets fit's own optimizer, but compile() was given another. "
                 "Set it on that optimizer, or call compile() without one."
             )
-        return None
+        Recipe(**{"learning_rate": 0, **given})  # fail before the data is read
+        return given
+
+    def _recipe(self, stored: RunState | None, plan: Plan, given: dict[str, Any]) -> Recipe | None:
+        if self.has_optimizer:
+            return None
+        # The default is lower for trained weights, which those of a stopped run have become.
+        rate = stored and stored.recipe.get("learning_rate")
+        backbone = self.model.backbone
+        rate = rate or default_learning_rate(backbone, given.get("optimizer"), plan.is_small)
+        return Recipe(**{"learning_rate": rate, **given})
 
     def _parts_of_a_batch(self, batches: Batches, stored: RunState | None) -> int:
         """Gradient accumulation gives the same update where a whole batch would fill the memory."""

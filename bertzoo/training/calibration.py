@@ -1,0 +1,88 @@
+"""Temperature scaling (Guo et al., 2017): a classifier's mean score is made to equal its accuracy.
+
+The scale goes into the head's weights, so every export and every other library has it too.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+
+from bertzoo.training.run_state import RunState
+
+_LEAST_VALIDATION = 50  # examples
+_LARGEST_SCALE = 20.0
+_SAMPLE = 256  # training examples whose margin is measured
+# A cross-validated scale counts for half at this many examples. The other half is the usual scale.
+_HALF_TRUSTED, _USUAL_SCALE = 60, 1.2
+
+
+def matching_scale(logits: np.ndarray, targets: np.ndarray) -> float:
+    """The factor for the logits at which answers' mean probability is the share that is right."""
+    if targets.ndim == 2:  # multi-label: each label that is given is an answer, against 0
+        right, logits = targets[logits > 0] > 0, np.outer(logits[logits > 0], [1, 0])
+    else:
+        right = logits.argmax(axis=1) == targets
+    if not len(right):
+        return 1.0
+    below_best = logits - logits.max(axis=1, keepdims=True)
+    accuracy = (right.sum() + 0.5) / (len(right) + 1)  # no mistake so far is not certainty
+    low, high = 1 / _LARGEST_SCALE, _LARGEST_SCALE
+    for _ in range(16):
+        scale = (low * high) ** 0.5
+        is_too_sure = np.mean(1 / np.exp(scale * below_best).sum(axis=1)) > accuracy
+        low, high = (low, scale) if is_too_sure else (scale, high)
+    return scale
+
+
+def mean_margin(logits: np.ndarray) -> float:
+    """How far the best logit is above the mean one."""
+    return float((logits.max(axis=1) - logits.mean(axis=1)).mean())
+
+
+class Calibration(keras.callbacks.Callback):
+    """Scales the head when training ends: by the validation set, or else by the linear probe."""
+
+    def __init__(self, training_set: Any, validation_set: Any, state: RunState, last: int) -> None:
+        super().__init__()
+        self.training_set, self.state, self.last = training_set, state, last
+        is_enough = validation_set is not None and len(validation_set) >= _LEAST_VALIDATION
+        self.validation_set = validation_set if is_enough else None
+        self._scales: dict[bytes, float] = {}  # by the head that each is for
+
+    def scale(self, validation_logits: np.ndarray | None = None) -> float:
+        """For the weights as they are now. Pass the logits if they are at hand."""
+        if self.state.ended_as == self.last:  # a finished run's weights have it already
+            return 1.0
+        if (head := b"".join(map(bytes, self.model.classifier.get_weights()))) not in self._scales:
+            self._scales[head] = self._measure(validation_logits)
+        return self._scales[head]
+
+    def _measure(self, logits: np.ndarray | None) -> float:
+        reader = self.model.reader
+        if self.validation_set is not None:
+            windows, targets, _ = self.validation_set.reference
+            return matching_scale(reader.logits(windows) if logits is None else logits, targets)
+        if self.state.honest_margin is None:
+            return 1.0
+        # Fine-tuning widens the margins of seen and unseen examples by about the same factor.
+        windows = self.training_set.reference.windows
+        margin, count = mean_margin(reader.logits(windows.sample(_SAMPLE)[0])), len(windows.counts)
+        estimate = min(self.state.honest_margin / max(margin, 1e-6), _LARGEST_SCALE)
+        return (count * estimate + _HALF_TRUSTED * _USUAL_SCALE) / (count + _HALF_TRUSTED)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        head, scale = self.model.classifier, self.scale()
+        head.set_weights([scale * weight for weight in head.get_weights()])
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """For saving a model in the middle of a run."""
+        weights = self.model.classifier.get_weights()
+        self.on_train_end()
+        try:
+            yield
+        finally:
+            self.model.classifier.set_weights(weights)
