@@ -77,7 +77,7 @@ def _by_attention(model: Any, text: str, words: list[Place]) -> np.ndarray:
 def _by_removal(
     model: Any, sides: list[str], words: list[list[Place]], logits: np.ndarray
 ) -> np.ndarray:
-    """Occlusion (Li et al., 2016): the model reads each passage once without each of its words."""
+    """Occlusion: the model reads each passage once without each of its words."""
     sides = [side[: own[-1][1] if own else 0] for side, own in zip(sides, words, strict=True)]
     changes = [np.zeros((0, len(logits)))]
     for at, side in enumerate(sides):

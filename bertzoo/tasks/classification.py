@@ -28,7 +28,9 @@ from bertzoo.training.objectives import BinaryCrossEntropy, CrossEntropy
 from bertzoo.training.plan import FEW_FOR_A_LABEL
 from bertzoo.training.rows import Rows, read_rows
 
-_YES = 4  # the logit that a new multi-label head gives a label that applies
+_YES = 6  # the logit that a new multi-label head gives a label that applies
+# From few examples a label is learnt too narrowly. Training asks this much more of its logit.
+_MARGIN = 1
 
 
 @register_task
@@ -46,7 +48,6 @@ class Classification(FineTuning):
 
     task = "classification"
     calibrates = True
-    _named = 0  # how many of the last training examples are labels' names
     word_weights = word_weights
 
     def __init__(
@@ -74,7 +75,9 @@ class Classification(FineTuning):
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Logits, (B, labels)."""
         self.label_set.require_known()
-        return self.reader(inputs, training)
+        logits = self.reader(inputs, training)
+        has_margin = training and self.multi_label and self.pooling in POOLINGS
+        return logits - _MARGIN if has_margin else logits
 
     def takes_best_window(self, is_pair: Any) -> Any:
         """Whether a long text's logits are its windows' largest, and not their mean."""
@@ -161,13 +164,13 @@ class Classification(FineTuning):
 
     def training_rows(self, rows: Rows) -> Rows:
         """To an embedder with few examples, a label's name is one more, unless it is a number."""
-        labels, self._named = self.label_set.values, 0
+        labels, self.named = self.label_set.values, 0
         names = list(map(label_words, labels))
         are_words = len({re.sub(r"[\W\d]", "", name) for name in names}) == len(names)
         is_few = self.takes_pairs is False and len(rows.y) < FEW_FOR_A_LABEL * len(labels)
         if not (self.pooling in POOLINGS and are_words and is_few) or is_multi_hot(rows.y):
             return rows
-        self._named, weights = len(names), np.full(len(names), rows.weights.mean())
+        self.named, weights = len(names), np.full(len(names), rows.weights.mean())
         return rows._replace(
             x=rows.x + names,
             y=rows.y + [[label] for label in labels],
@@ -180,7 +183,7 @@ class Classification(FineTuning):
         vectors, targets, weights = found
         if self.multi_label:
             return value_probe(vectors, _YES * (2 * targets - 1))
-        return class_probe(vectors, targets, weights, len(self.label_set), self._named)
+        return class_probe(vectors, targets, weights, len(self.label_set), self.named)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
         wanted = "a list of labels" if self.multi_label else "one label, unless multi_label=True"

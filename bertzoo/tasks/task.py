@@ -46,6 +46,7 @@ class Task(keras.Model):
     input_axes: tuple[str | int, ...] = ("batch", "length")  # of an export. A named axis is free.
     output_name: ClassVar[str] = "logits"  # in an export, unless a direct call returns a dict
     calibrates: ClassVar[bool] = False  # whether `fit` ends by scaling its `classifier`
+    named = 0  # how many of the last `training_rows` are labels' names
     # The options that `fit` takes from its data. The weights mean nothing without them.
     learned_options: ClassVar[tuple[str, ...]] = (
         *("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns"),

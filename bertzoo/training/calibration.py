@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al., 2017): a classifier's mean score is made to equal its accuracy.
+"""Temperature scaling: a classifier's mean score is made to equal its accuracy.
 
 The scale goes into the head's weights, so every export and every other library has it too.
 """

@@ -1,8 +1,7 @@
 """A new head's first weights: a linear model, fitted in closed form to the backbone's vectors.
 
 From a random head, few examples of a label are too few updates to find it, and the first gradients
-are noise that damages the backbone (Kumar et al., 2022, "Fine-tuning can distort pretrained
-features"). The constants were chosen on the data sets in docs/results.md.
+are noise that damages the backbone. The constants were chosen on the data in docs/results.md.
 """
 
 from typing import NamedTuple

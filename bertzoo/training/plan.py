@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 PAPER_EPOCHS, PAPER_BATCH_SIZE = 3, 32
-# Fine-tuning needs about 200 updates, however few the examples are (Mosbach et al., 2021).
+# Fine-tuning needs about 200 updates, however few the examples are.
 _EXAMPLES_TO_SEE = 200 * PAPER_BATCH_SIZE
 _EXAMPLES_FOR_A_LABEL = 200  # from which a random head finds it in the paper's three epochs
 FEW_FOR_A_LABEL = 30  # under which each further example counts

@@ -283,7 +283,8 @@ class Trainer:
         )
         setup = [hardware.describe(), model.dtype_policy.name]
         setup += ["backbone frozen"] * (not model.backbone.trainable)
-        line = f"Training on {batches.description}: {', '.join(setup)}; {', '.join(choices)}"
+        names = f" ({model.named} of them labels' names)" if model.named else ""
+        line = f"Training on {batches.description}{names}: {', '.join(setup)}; {', '.join(choices)}"
         print(line, file=sys.stderr)
 
     def _given(self, **settings: Any) -> dict[str, Any]:
