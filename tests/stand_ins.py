@@ -6,6 +6,8 @@ A folder wins over a preset of the same name, so their code can stay as it is.
 import gzip
 import json
 
+from bertzoo import presets
+
 import tiny
 
 QUESTION = {"question": "who", "answers": [{"text": "cat", "answer_start": 2}]}
@@ -24,6 +26,10 @@ FILES = {
     **{f"data/{part}.fr.gz": SOURCES for part in ("train", "val")},
     **{f"data/{part}.en.gz": TARGETS for part in ("train", "val")},
     "data/nsmc-train.txt": "id\tdocument\tlabel\n" + "1\t학교에 왔다\t1\n2\t부산에 있다\t0\n" * 7,
+    "data/banking77.csv": "text,category\n"
+    + "".join(
+        f"{each},{['cat', 'good_dog'][at % 2]}\n" for at, each in enumerate(tiny.texts(60, 5))
+    ),
     "data/korsts-dev.tsv": PAIRS.replace(",", "\t"),
     **{
         f"{folder}/{2000 + year}.txt": text
@@ -60,11 +66,18 @@ def lay_out(folder, checkpoint, gpt, layers=1):
     models = {
         **dict.fromkeys(BERTS, bert),
         "openai-gpt": gpt,
+        "distilbert-base-uncased-finetuned-sst-2-english": checkpoint(
+            "BertForSequenceClassification"
+        ),
         "electra-base-discriminator": checkpoint("ElectraForPreTraining"),
         "google/electra-base-generator": checkpoint("ElectraForMaskedLM"),
     }
     (folder / "google").mkdir()
     for name, source in models.items():
         (folder / name).symlink_to(source)
+    nli = checkpoint("BertForSequenceClassification")
+    presets.save(
+        presets.load(nli, labels=["neutral", "entailment"]), folder / "nli-MiniLM2-L6-H768"
+    )
     for name in ("all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"):
         tiny.sentence_transformer(bert, {}).save(str(folder / name), create_model_card=False)

@@ -152,7 +152,7 @@ def test_a_stopped_run_ends_with_the_same_head(embedder, tmp_path):
 
 def test_the_mean_score_is_the_accuracy_on_unseen_examples(fresh, capsys):
     model, (x, y) = fresh("classification"), animals(3000, wrong=0.3)
-    history = model.fit(x, y, learning_rate=5e-3, batch_size=256, seed=0).history
+    history = model.fit(x, y, learning_rate=5e-3, batch_size=64, seed=0).history
     assert "others for validation" in capsys.readouterr().err and "val_loss" in history
     x, y = animals(1000, seed=1, wrong=0.3)
     found = model.classify(x)

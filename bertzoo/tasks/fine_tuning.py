@@ -15,10 +15,8 @@ from bertzoo.tasks.task import Task
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.examples import Examples
 from bertzoo.training.labelled_data import LabelledData
-from bertzoo.training.plan import is_small
+from bertzoo.training.plan import is_small, probed_examples
 from bertzoo.training.rows import Rows
-
-_MOST_PROBED = 20_000  # examples
 
 
 class FineTuning(Task):
@@ -98,7 +96,7 @@ class FineTuning(Task):
         if self.takes_pairs or self.readout.group or self.layer_mix or not self.backbone.trained:
             return None
         windows, targets, weights = examples.reference
-        windows, chosen = windows.sample(_MOST_PROBED)
+        windows, chosen = windows.sample(probed_examples(self.classifier.units))
         return self.reader.vectors(windows), targets[chosen], weights[chosen]
 
     @property

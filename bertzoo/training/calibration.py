@@ -15,8 +15,6 @@ from bertzoo.training.run_state import RunState
 _LEAST_VALIDATION = 50  # examples
 _LARGEST_SCALE = 20.0
 _SAMPLE = 256  # training examples whose margin is measured
-# A cross-validated scale counts for half at this many examples. The other half is the usual scale.
-_HALF_TRUSTED, _USUAL_SCALE = 60, 1.2
 
 
 def matching_scale(logits: np.ndarray, targets: np.ndarray) -> float:
@@ -67,11 +65,9 @@ class Calibration(keras.callbacks.Callback):
             return matching_scale(reader.logits(windows) if logits is None else logits, targets)
         if self.state.honest_margin is None:
             return 1.0
-        # Fine-tuning widens the margins of seen and unseen examples by about the same factor.
-        windows = self.training_set.reference.windows
-        margin, count = mean_margin(reader.logits(windows.sample(_SAMPLE)[0])), len(windows.counts)
-        estimate = min(self.state.honest_margin / max(margin, 1e-6), _LARGEST_SCALE)
-        return (count * estimate + _HALF_TRUSTED * _USUAL_SCALE) / (count + _HALF_TRUSTED)
+        sample, _ = self.training_set.reference.windows.sample(_SAMPLE)
+        scale = self.state.honest_margin / max(mean_margin(reader.logits(sample)), 1e-6)
+        return float(np.clip(scale, 1 / _LARGEST_SCALE, _LARGEST_SCALE))
 
     def on_train_end(self, logs: Any = None) -> None:
         head, scale = self.model.classifier, self.scale()

@@ -2,13 +2,19 @@
 
 import sys
 import time
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from bertzoo.backends import hardware
 from bertzoo.backends.distribution import distribution
+from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import progress_bar
+from bertzoo.training.batches import Batches
+from bertzoo.training.plan import PAPER_EPOCHS
+from bertzoo.training.run_length import RunLength
 from bertzoo.training.run_state import RunState
 from bertzoo.training.scores import DIRECTIONS
 
@@ -45,6 +51,30 @@ def adopt(callbacks: list[Any], has_schedule: bool, resuming: bool) -> list[Any]
             callback.append = True
     left_out = _WRITE_LOGS if distribution.replicas().process else ()
     return [callback for callback in callbacks if not isinstance(callback, left_out)]
+
+
+def announce(
+    model: Any, batches: Batches, held_out: Any, length: RunLength, recipe: Any, probed: bool
+) -> None:
+    """One line: what is trained, where, and all that `fit` may have chosen."""
+    setup = [hardware.describe(), model.dtype_policy.name]
+    setup += ["backbone frozen"] * (not model.backbone.trainable)
+    count, unit = (
+        (length.steps, "step") if length.steps else (length.epochs or PAPER_EPOCHS, "epoch")
+    )
+    pooling, accumulate = getattr(model, "pooling", None), batches.batching.accumulate
+    choices = [
+        f"{count:,} {unit}{'s' * (count > 1)}",
+        f"batch size {batches.batching.size}",
+        accumulate > 1 and f"{accumulate} batches an update",
+        recipe and f"learning rate {recipe.learning_rate:.2g}",
+        pooling in POOLINGS and f"{pooling} pooling",
+        probed and "head fitted to the data first",
+        isinstance(held_out, Sized) and f"{len(held_out):,} others for validation",
+    ]
+    data = batches.description + f" ({model.named} of them labels' names)" * bool(model.named)
+    chosen = ", ".join(filter(None, choices))
+    print(f"Training on {data}: {', '.join(setup)}; {chosen}", file=sys.stderr)
 
 
 class Speedometer(keras.callbacks.Callback):

@@ -13,6 +13,8 @@ from bertzoo.training.scores import class_scores
 
 _SHRINKAGE = 10  # the covariance is mixed with the identity, as if by so many more examples
 _FOLDS = 8
+_HALF_TRUSTED = 120  # examples, at which a cross-validated margin counts for half
+_SHARPENING = 0.85  # a fine-tuned model leaves fewer examples near the boundary than a probe
 
 
 class Probe(NamedTuple):
@@ -27,16 +29,17 @@ def class_probe(
     vectors: np.ndarray, classes: np.ndarray, weights: np.ndarray, count: int, named: int
 ) -> Probe:
     """Linear discriminant analysis. The last `named` examples are too easy to test on."""
+    # Small logits for few classes: a loss that is satisfied at once would teach nothing more.
+    usual_length = 4 * np.log(count)
 
     def fitted(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = vectors[kept], classes[kept]
         centre, table = x.mean(axis=0), np.eye(count, dtype=x.dtype)[y]
         means = table.T @ (x - centre) / np.maximum(table.sum(axis=0), 1)[:, None]
         kernel = _whitened(means.T, x - centre - means[y])
-        # Small logits for few classes: a loss that is satisfied at once would teach nothing more.
         spread = max(_spread(x - centre), _spread(x) / 5)  # or dropout's noise would drown them
         length = np.linalg.norm(kernel, axis=0).mean() * spread
-        kernel *= 4 * np.log(count) / max(length, 1e-9)
+        kernel *= usual_length / max(length, 1e-9)
         return kernel, -((centre + means / 2) * kernel.T).sum(axis=1)
 
     # Cross-validation shows how sure the logits may be, and so how much the priors count.
@@ -49,8 +52,14 @@ def class_probe(
     priors = np.log(np.bincount(classes, weights, count) / weights.mean() + 1)
     priors = (priors - priors.mean()) / max(matching_scale(unseen, truth), 1)
     kernel, bias = fitted(np.ones(len(classes), bool))
+
+    # Fine-tuning widens seen and unseen examples' margins nearly alike, so this one still holds
+    # after it. From few examples it is noisy, and is drawn toward the usual one.
     margin = mean_margin(vectors @ kernel + bias + priors) * matching_scale(unseen + priors, truth)
-    return Probe(kernel, bias + priors, margin, class_scores(truth, unseen.argmax(axis=1), count))
+    usual = usual_length * (count - 1) / count
+    margin = np.average([_SHARPENING * margin, usual], weights=[len(classes), _HALF_TRUSTED])
+    scores = class_scores(truth, unseen.argmax(axis=1), count)
+    return Probe(kernel, bias + priors, float(margin), scores)
 
 
 def value_probe(vectors: np.ndarray, targets: np.ndarray) -> Probe:

@@ -23,6 +23,11 @@ def is_small(examples: int, labels: int) -> bool:
     return examples < max(_EXAMPLES_TO_SEE / PAPER_EPOCHS, _EXAMPLES_FOR_A_LABEL * labels)
 
 
+def probed_examples(labels: int) -> int:
+    """How many are enough to start a head from."""
+    return min(max(512, 50 * labels), 20_000)
+
+
 def spare_share(examples: int, labels: int) -> float:
     """The share to hold out for calibration: a tenth, up to 500, where it is hardly missed."""
     return min(0.1, 500 / examples) if examples >= max(1000, 50 * labels) else 0

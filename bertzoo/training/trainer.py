@@ -6,7 +6,7 @@ import random
 import re
 import sys
 import uuid
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,17 +17,16 @@ from keras import ops
 from bertzoo.backends import hardware
 from bertzoo.backends.compiling import compiler
 from bertzoo.backends.distribution import distribution
-from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import bars_shown
 from bertzoo.storage import AnyPath
 from bertzoo.text.inputs import check_count
 from bertzoo.training.batches import Batches, Batching, Data
 from bertzoo.training.calibration import Calibration
-from bertzoo.training.callbacks import Progress, Speedometer, adopt, take_backup
+from bertzoo.training.callbacks import Progress, Speedometer, adopt, announce, take_backup
 from bertzoo.training.guessing import warn_if_guessing
 from bertzoo.training.keras_metrics import PackedMetric, check_loss
 from bertzoo.training.loop import run_keras_fit
-from bertzoo.training.plan import PAPER_EPOCHS, Plan
+from bertzoo.training.plan import Plan
 from bertzoo.training.recipe import Recipe, default_learning_rate, seed_dropout
 from bertzoo.training.resuming import describe_run, resume
 from bertzoo.training.run_length import RunLength
@@ -186,7 +185,7 @@ class Trainer:
                 model.classifier.set_weights([probe.kernel, probe.bias])
                 state.honest_margin = probe.honest_margin
             if verbose:
-                self._announce(batches, validation_set, length, recipe, bool(probe))
+                announce(model, batches, validation_set, length, recipe, bool(probe))
             if calibrates:
                 self.calibration = Calibration(training_set, validation_set, state, last)
                 stack.callback(setattr, self, "calibration", None)
@@ -262,30 +261,6 @@ class Trainer:
         logs = {name: ops.convert_to_numpy(value).tolist() for name, value in logs.items()}
         mean = self.model.objective.mean_loss(float(np.average(losses, weights=sizes)))
         return {"loss": None, **logs} | {"loss": mean}
-
-    def _announce(
-        self, batches: Batches, held_out: Any, length: RunLength, recipe: Any, probed: bool
-    ) -> None:
-        model, batching = self.model, batches.batching
-        epochs = length.epochs or PAPER_EPOCHS
-        choices = [
-            f"{length.steps:,} steps" if length.steps else f"{epochs} epoch{'s' * (epochs > 1)}"
-        ]
-        choices.append(f"batch size {batching.size}")
-        choices += [f"{batching.accumulate} batches an update"] * (batching.accumulate > 1)
-        choices += [f"learning rate {recipe.learning_rate:.2g}"] if recipe else []
-        choices += (
-            [f"{model.pooling} pooling"] if getattr(model, "pooling", None) in POOLINGS else []
-        )
-        choices += ["head fitted to the data first"] * probed
-        choices += (
-            [f"{len(held_out):,} others for validation"] if isinstance(held_out, Sized) else []
-        )
-        setup = [hardware.describe(), model.dtype_policy.name]
-        setup += ["backbone frozen"] * (not model.backbone.trainable)
-        names = f" ({model.named} of them labels' names)" if model.named else ""
-        line = f"Training on {batches.description}{names}: {', '.join(setup)}; {', '.join(choices)}"
-        print(line, file=sys.stderr)
 
     def _given(self, **settings: Any) -> dict[str, Any]:
         """The recipe's settings that the user gave, checked."""
