@@ -23,7 +23,8 @@ BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention Charact
     LuongAttention ProjectedLstm TokenTable"""
 SAVED_CLASSES = f"""{BASELINE_LAYERS} BiLstm Elmo Translation TwoWayLanguageModel
     Classifier Embeddings EncoderBlock FeedForward LayerMix MaskedTokenHead NextSentenceHead Norm
-    Pooler Projection ReplacedTokenHead SelfAttention VectorHead Transformer
+    NormalizedPooler Pooler PreNormBlock Projection RelativePositionBias ReplacedTokenHead
+    SelfAttention VectorHead Transformer
     Backbone Classification Embedding Generation MultipleChoice Pretraining QuestionAnswering
     Regression ReplacedTokens Siamese Tagging""".split()
 

@@ -15,6 +15,7 @@ import tiny
 from tiny import array, assert_close
 
 FAMILIES = ["Bert", "Roberta", "XLMRoberta", "Albert", "Electra", "DistilBert"]
+FAMILIES += ["ModernBert", "MPNet", "Camembert"]
 TEXTS = ["the cat sat on the mat", "Ann left Oslo, who ran?", "a bad dog", "the bird flew in"]
 PAIRS = list(zip(TEXTS, TEXTS[::-1], strict=True))
 # Task: the transformers class, its settings, and examples to learn by heart.

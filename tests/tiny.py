@@ -33,13 +33,23 @@ VOCABULARY = [
 ]
 BACKENDS = ("jax", "torch", "tensorflow")
 _ROBERTA = {"max_position_embeddings": 130, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+_NO_DROPOUT_KEYS = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"))
 _FAMILY_SETTINGS = {
     "Roberta": _ROBERTA,
     "XLMRoberta": _ROBERTA,
+    "Camembert": _ROBERTA,
+    "MPNet": {"max_position_embeddings": 130},
+    "ModernBert": {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 4}
+    | {"classifier_pooling": "mean", "pad_token_id": 1}
+    | dict.fromkeys(("cls_token_id", "bos_token_id", "sep_token_id", "eos_token_id"), 0)
+    | _NO_DROPOUT_KEYS,
+    "GPT2": {"n_inner": 48, "intermediate_size": None, "bos_token_id": 0, "eos_token_id": 0}
+    | dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop", "summary_first_dropout"), 0.0)
+    | _NO_DROPOUT_KEYS,
     "Albert": {"embedding_size": 16, "classifier_dropout_prob": 0.0},
     "Electra": {"embedding_size": 16},
     "DistilBert": {"hidden_dim": 48, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0}
-    | dict.fromkeys(("intermediate_size", "hidden_dropout_prob", "attention_probs_dropout_prob")),
+    | {"intermediate_size": None, **_NO_DROPOUT_KEYS},
 }
 
 
@@ -62,11 +72,11 @@ def write_vocabulary(folder):
 
 
 def write_checkpoint(folder, architecture, **settings):
-    """A tiny random transformers model of any encoder family, with its kind of tokenizer."""
+    """A tiny random transformers model of any family but GPT-1, with its kind of tokenizer."""
     import torch
     import transformers
 
-    family = re.match("(.+?)(For|Model)", architecture)[1]
+    family = re.match("(.+?)(For|LMHead|Model)", architecture)[1]
     tokenizer = _tokenizer(family)
     tokenizer.save_pretrained(folder)
     defaults = {
@@ -90,18 +100,34 @@ def _tokenizer(family):
     import tokenizers
     import transformers
 
-    if family == "Roberta":
+    if family in ("Roberta", "ModernBert", "GPT2"):
         engine = tokenizers.ByteLevelBPETokenizer()
         special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        special = ["<|endoftext|>"] if family == "GPT2" else special
         engine.train_from_iterator(documents(40), 330, special_tokens=special, show_progress=False)
         model = json.loads(engine.to_str())["model"]
         mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
         merges = list(map(tuple, model["merges"]))
-        return transformers.RobertaTokenizer(model["vocab"], merges, mask_token=mask)
+        if family == "GPT2":
+            return transformers.GPT2Tokenizer(model["vocab"], merges)
+        if family == "Roberta":
+            return transformers.RobertaTokenizer(model["vocab"], merges, mask_token=mask)
+        engine.post_processor = tokenizers.processors.TemplateProcessing(
+            "<s> $A </s>", "<s> $A </s> $B:0 </s>", [("<s>", 0), ("</s>", 2)]
+        )
+        roles = [f"{role}_token" for role in ("cls", "pad", "sep", "unk", "mask")]
+        return transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizers.Tokenizer.from_str(engine.to_str()),
+            **dict(zip(roles, special, strict=True)),
+        )
+    if family == "MPNet":
+        tokens = ["<s>", "<pad>", "</s>", "<mask>", *VOCABULARY]
+        return transformers.MPNetTokenizer({token: at for at, token in enumerate(tokens)})
     pieces = ["▁", *".,?수가철", *string.ascii_letters, *(f"▁{word}" for word in [*WORDS, "철"])]
-    if family == "XLMRoberta":
+    if family in ("XLMRoberta", "Camembert"):
         pieces = ["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]
-        return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in dict.fromkeys(pieces)])
+        vocabulary = [(piece, -1.0) for piece in dict.fromkeys(pieces)]
+        return getattr(transformers, f"{family}Tokenizer")(vocab=vocabulary)
     if family == "Albert":
         pieces = ["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", *pieces]
         return transformers.AlbertTokenizer([(piece, -1.0) for piece in dict.fromkeys(pieces)])

@@ -91,6 +91,10 @@ class BackboneModel(keras.Model):
         """One vector a text, where those of the tokens are not wanted."""
         return self.pooled(self.encode(inputs, training), inputs)
 
+    def token_vectors(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        """What a head on each token reads."""
+        return self.encode(inputs, training)
+
     def projections(self) -> list[Projection]:
         """The linear layers that are large enough to keep a cast or quantized copy of."""
         return []

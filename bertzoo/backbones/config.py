@@ -37,6 +37,18 @@ class TransformerConfig:
     token_head_activation: str | None = None  # None: the same as `activation`
     sentence_task: str | None = "next"  # what pretraining asks of a pair: "next", "order" or None
 
+    # Later models' changes to BERT
+    pre_norm: bool = False  # whether norms come before the sublayers, and one after the last block
+    gated: bool = False  # whether the feed-forward network is a gated linear unit
+    use_bias: bool = True
+    relative_bias: bool = False  # whether attention's scores get a learned bias for each distance
+    rope_theta: float | None = None  # for rotary positions, which replace the learned ones
+    local_attention: int | None = None  # how many neighbours a token sees in a local layer
+    local_rope_theta: float | None = None
+    global_every: int = 1  # the layers between are local
+    pooler_input: str = "cls"  # or the "mean" of the tokens
+    pooler_in_heads: bool = False  # whether it has a norm, and is under the heads on tokens too
+
     @property
     def embedding_width(self) -> int:
         """The width of a token's embedding."""
@@ -65,6 +77,7 @@ class TransformerConfig:
                 f"({self.num_heads})."
             )
         check_choice("activation", self.activation, ACTIVATIONS)
+        check_choice("classifier_pooling", self.pooler_input, ("cls", "mean"))
 
 
 def check_sizes(config: Any, may_be_zero: tuple[str, ...] = ()) -> None:

@@ -20,11 +20,17 @@ def checkpointed(block: EncoderBlock, x: Tensor, pattern: AttentionPattern) -> T
     seeds = [variable for variable in block.variables if id(variable) not in weight_ids]
     seed_values = [ops.copy(seed.value) for seed in seeds]
 
-    def run(x: Tensor, *weight_values: Tensor) -> Tensor:
-        state = zip([*weights, *seeds], [*weight_values, *seed_values], strict=True)
+    # TensorFlow gives a gradient only to the arguments, and a position bias needs one.
+    arguments = [ops.convert_to_tensor(weight.value) for weight in weights]
+    arguments += [] if pattern.bias is None else [pattern.bias]
+
+    def run(x: Tensor, *values: Tensor) -> Tensor:
+        state = zip([*seeds, *weights], [*seed_values, *values], strict=False)
+        # Always a new pattern, since a mask made in here must stay in here.
+        own = replace(pattern, bias=None if pattern.bias is None else values[-1])
         with keras.StatelessScope(list(state)):
-            return block.call(x, replace(pattern), True)  # a mask made in here must stay in here
+            return block.call(x, own, True)
 
     for drawn_from in (block.attention.seeds, block.seeds, block.seeds):
         drawn_from.next()
-    return keras.remat(run)(x, *(ops.convert_to_tensor(weight.value) for weight in weights))
+    return keras.remat(run)(x, *arguments)

@@ -3,7 +3,9 @@
 token ids (B, L) → embeddings (B, L, H) → blocks (B, L, H) → pooler on [CLS] (B, H)
 """
 
+import functools
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -18,6 +20,7 @@ from bertzoo.layers.base import direct_calls
 from bertzoo.layers.block import Keep
 from bertzoo.layers.embeddings import row_positions
 from bertzoo.layers.pooling import pool
+from bertzoo.layers.positions import rotation
 
 
 @keras.saving.register_keras_serializable("bertzoo")
@@ -38,12 +41,14 @@ class Transformer(BackboneModel):
     ) -> None:
         super().__init__(config, **kwargs)
         self.attention_shape = config.num_layers, config.num_heads
-        common = {"stddev": 0.0 if blank else config.initializer_range, "dtype": self.dtype_policy}
+        stddev = 0.0 if blank else config.initializer_range
+        common = {"stddev": stddev, "use_bias": config.use_bias, "dtype": self.dtype_policy}
         self.embeddings = embeddings or layers.Embeddings(
             vocab_size=config.vocab_size,
             hidden_size=config.embedding_width,
             max_positions=config.max_positions,
             first_position=config.first_position,
+            learned_positions=not config.rope_theta,
             num_segments=config.num_segments,
             dropout=config.input_dropout,
             norm_epsilon=config.norm_epsilon if config.embedding_norm else None,
@@ -52,24 +57,18 @@ class Transformer(BackboneModel):
         )
         if config.widens_embeddings:
             self.widening = layers.Projection(config.hidden_size, name="widening", **common)
-        self.blocks = [
-            layers.EncoderBlock(
-                hidden_size=config.hidden_size,
-                num_heads=config.num_heads,
-                intermediate_size=config.intermediate_size,
-                activation=config.activation,
-                dropout=config.dropout,
-                attention_dropout=config.attention_dropout,
-                norm_epsilon=config.norm_epsilon,
-                name=f"block_{index}",
-                **common,
+        count = 1 if config.shared_block else config.num_layers
+        self.blocks = [_block(config, index, common) for index in range(count)]
+        if config.pre_norm:
+            self.final_norm = layers.Norm(
+                config.norm_epsilon, config.use_bias, dtype=self.dtype_policy, name="final_norm"
             )
-            for index in range(1 if config.shared_block else config.num_layers)
-        ]
+        if config.relative_bias:
+            self.position_bias = layers.RelativePositionBias(
+                config.num_heads, stddev, name="position_bias"
+            )
         if config.pooler:
-            self.pooler = layers.Pooler(
-                config.hidden_size, config.pooler_activation, dtype=self.dtype_policy, name="pooler"
-            )
+            self.pooler = _pooler(config, dtype=self.dtype_policy, name="pooler")
         self.build()
 
     def build(self, input_shape: Any = None) -> None:
@@ -81,15 +80,24 @@ class Transformer(BackboneModel):
             self.widening.build((None, None, self.config.embedding_width))
         for block in self.blocks:
             block.build((None, None, self.config.hidden_size))
+        if self.config.pre_norm:
+            self.final_norm.build((None, None, self.config.hidden_size))
+        if self.config.relative_bias:
+            self.position_bias.build((None, None))
         if self.config.pooler:
             self.pooler.build((None, self.config.hidden_size))
 
-    @direct_calls()
     def encode(
         self, inputs: dict[str, Tensor], training: bool, *, states: Any = None, patterns: Any = None
     ) -> Tensor:
         """The forward pass: ids (B, L) to vectors (B, L, H). `states` gets each block's input."""
         patterns = self.attention_patterns(inputs) if patterns is None else patterns
+        return self._finish(self._run_blocks(inputs, patterns, training, states))
+
+    @direct_calls()
+    def _run_blocks(
+        self, inputs: dict[str, Tensor], patterns: list[Any], training: bool, states: Any = None
+    ) -> Tensor:
         if training:
             self.check_trainable()
         ids = inputs["token_ids"], inputs.get("segment_ids"), inputs.get("position_ids")
@@ -105,36 +113,55 @@ class Transformer(BackboneModel):
                 x = block(x, pattern, training)
         return x
 
+    def _finish(self, x: Tensor) -> Tensor:
+        return self.final_norm.call(x) if self.config.pre_norm else x
+
     def attention_patterns(self, inputs: dict[str, Tensor]) -> list[layers.AttentionPattern]:
         """For each layer, which tokens attend to which."""
         self._check_keys(inputs)
-        positions = inputs.get("position_ids")
+        config, positions = self.config, inputs.get("position_ids")
         pattern = layers.AttentionPattern(
             sequence_ids=inputs.get("sequence_ids"),
             padding_mask=inputs.get("padding_mask"),
             positions=row_positions(inputs["token_ids"]) if positions is None else positions,
-            causal=self.config.causal,
+            causal=config.causal,
+            bias=self.position_bias.call(inputs["token_ids"]) if config.relative_bias else None,
         )
-        return [pattern] * self.config.num_layers
+        if not config.rope_theta:
+            return [pattern] * config.num_layers
+        turn = functools.partial(
+            rotation, pattern.positions, config.hidden_size // config.num_heads
+        )
+        window, theta = config.local_attention // 2, config.local_rope_theta or config.rope_theta
+        local = replace(pattern, rotation=turn(theta), window=window)
+        pattern = replace(pattern, rotation=turn(config.rope_theta))
+        return [local if at % config.global_every else pattern for at in range(config.num_layers)]
 
     def encode_only(self, keep: Keep, inputs: dict[str, Tensor], training: bool) -> Tensor:
         """`keep(encode(...))`, but faster: the last block finishes only the kept tokens."""
         *earlier, last = self.attention_patterns(inputs)
-        x = self.encode(inputs, training, patterns=earlier)
-        return self.blocks[-1].call_only(keep, x, last, training)
+        x = self._run_blocks(inputs, earlier, training)
+        return self._finish(self.blocks[-1].call_only(keep, x, last, training))
 
     def pooled(self, x: Tensor, inputs: dict[str, Tensor]) -> Tensor:
-        return self.pooler(pool(x, inputs, "cls"))
+        x = ops.cast(x, "float32") if self.config.pooler_input == "mean" else x
+        return self.pooler(pool(x, inputs, self.config.pooler_input))
 
     def summarize(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
         """One vector for each text, without computing those of all its tokens."""
         if self.config.causal:  # only the last token has seen the whole text
             return self.encode_only(lambda x: pool(x, inputs, "last"), inputs, training)
+        if self.config.pooler_input == "mean":
+            return super().summarize(inputs, training)
         return self.pooler(self.encode_only(lambda x: pool(x, inputs, "cls"), inputs, training))
+
+    def token_vectors(self, inputs: dict[str, Tensor], training: bool) -> Tensor:
+        x = self.encode(inputs, training)
+        return self.pooler(x) if self.config.pooler_in_heads else x
 
     def attention_maps(self, inputs: dict[str, Tensor], states: list[Tensor]) -> list[Tensor]:
         steps = zip(itertools.cycle(self.blocks), states, self.attention_patterns(inputs))
-        return [block.attention.maps(x, pattern) for block, x, pattern in steps]
+        return [block.attention_maps(x, pattern) for block, x, pattern in steps]
 
     def projections(self) -> list[layers.Projection]:
         parts = ((block.attention, block.feed_forward) for block in self.blocks)
@@ -147,6 +174,30 @@ class Transformer(BackboneModel):
         return tokens * per_token if self.trainable else 0
 
     def _looks_trained(self) -> bool:
-        # The blocks' biases start at zero. The embeddings say nothing: ELECTRA shares them.
-        biases = (w for block in self.blocks for w in block.weights if w.name in ("beta", "bias"))
-        return any(ops.convert_to_numpy(bias.value).any() for bias in biases)
+        # Biases start at 0, and norms at 1. The embeddings say nothing: ELECTRA shares them.
+        vectors = (each for block in self.blocks for each in block.weights if each.ndim == 1)
+        return any((ops.convert_to_numpy(it.value) != (it.name == "gamma")).any() for it in vectors)
+
+
+def _block(config: TransformerConfig, index: int, options: dict[str, Any]) -> layers.EncoderBlock:
+    if config.pre_norm:
+        options = options | {"first_norm": index > 0 or not config.embedding_norm}
+    return (layers.PreNormBlock if config.pre_norm else layers.EncoderBlock)(
+        hidden_size=config.hidden_size,
+        num_heads=config.num_heads,
+        intermediate_size=config.intermediate_size,
+        activation=config.activation,
+        gated=config.gated,
+        dropout=config.dropout,
+        attention_dropout=config.attention_dropout,
+        norm_epsilon=config.norm_epsilon,
+        name=f"block_{index}",
+        **options,
+    )
+
+
+def _pooler(config: TransformerConfig, **options: Any) -> keras.Layer:
+    sizes = config.hidden_size, config.pooler_activation
+    if config.pooler_in_heads:
+        return layers.NormalizedPooler(*sizes, config.norm_epsilon, **options)
+    return layers.Pooler(*sizes, **options)

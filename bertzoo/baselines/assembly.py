@@ -68,8 +68,8 @@ def assemble_recurrent(
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
     if not is_elmo and not is_trained and embeddings is None:  # what was fixed must now be learned
         changes |= {"vector_size": None, "elmo": None}
-    if not is_elmo and cls.uses_pooler(options) is not None:
-        changes["pooler"] = cls.uses_pooler(options)
+    if not is_elmo and cls.uses_pooler(options, None) is not None:
+        changes["pooler"] = cls.uses_pooler(options, None)
     config = _changed(stored.config, changes)
 
     # As with a transformer, fresh weights keep a stored vocabulary, unless it would not fit.

@@ -15,12 +15,11 @@ from bertzoo.training.labels import checked_labels
 
 # A head trained under one value of these cannot be reused with another. Each has its default.
 _HEAD_OPTIONS = {"multi_label": False, "layer_mix": False, "attention": False, "pooling": "pooler"}
-_HEAD_KERNELS = {
-    **dict.fromkeys(
-        ("classification", "regression", "tagging", "multiple-choice"), "classifier.weight"
-    ),
-    "question-answering": "qa_outputs.weight",
+_HEADS = {
+    **dict.fromkeys(("classification", "regression", "tagging", "multiple-choice"), "classifier"),
+    "question-answering": "span_head",
 }
+_HEAD_TENSORS = ("classifier.", "qa_outputs.", "layer_mix.")
 
 
 def first_layers(tensors: Tensors, family: Family, count: int) -> Tensors:
@@ -28,7 +27,7 @@ def first_layers(tensors: Tensors, family: Family, count: int) -> Tensors:
     names = [
         name
         for ours, theirs in family.backbone.items()
-        if ours != "pooler"
+        if not ours.startswith("pooler")
         for name in np.ravel(theirs)
     ]
     kept = "|".join(re.escape(name.format(index)) for name in names for index in range(count))
@@ -75,14 +74,14 @@ def generator_tensors(published: Tensors) -> Tensors:
 
 
 def with_head_for(
-    wanted: dict[str, Any], task: str, trained: dict[str, Any], tensors: Tensors, origin: str
+    wanted: dict[str, Any], task: str, trained: dict[str, Any], tensors: Tensors, checkpoint: Any
 ) -> Tensors:
     """Keep the trained head if it fits the requested options: the same labels, in any order."""
     was_saved_without_labels = "labels" in trained and trained["labels"] is None
-    if task not in _HEAD_KERNELS or was_saved_without_labels:
+    if task not in _HEADS or was_saved_without_labels:
         return tensors
-    if _HEAD_KERNELS[task] not in tensors:
-        raise ValueError(f"{origin} lacks the weight {_HEAD_KERNELS[task]}.")
+    if (kernel := f"{checkpoint.family.heads[_HEADS[task]]}.weight") not in tensors:
+        raise ValueError(f"{checkpoint.origin} lacks the weight {kernel}.")
     if (order := head_order(wanted, trained)) is None:
         return without_task_head(tensors)
     return tensors | {
@@ -106,5 +105,8 @@ def head_order(wanted: dict[str, Any], trained: dict[str, Any]) -> list[int] | s
 
 
 def without_task_head(tensors: Tensors) -> Tensors:
-    heads = ("classifier.", "qa_outputs.", "layer_mix.")
-    return {name: read for name, read in tensors.items() if not name.startswith(heads)}
+    return {name: read for name, read in tensors.items() if not name.startswith(_HEAD_TENSORS)}
+
+
+def has_task_head(tensors: Tensors) -> bool:
+    return any(name.startswith(_HEAD_TENSORS) for name in tensors)

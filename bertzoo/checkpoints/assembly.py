@@ -75,7 +75,9 @@ def assemble(
     if config.num_layers < stored.num_layers:
         tensors = adapting.first_layers(tensors, family, config.num_layers)
     elif cls.task == trained_task and weights:
-        tensors = adapting.with_head_for(options, trained_task, trained_options, tensors, origin)
+        tensors = adapting.with_head_for(
+            options, trained_task, trained_options, tensors, checkpoint
+        )
     else:
         tensors = adapting.without_task_head(tensors)
     if cls.task == trained_task:
@@ -84,13 +86,14 @@ def assemble(
         options.setdefault("nsp", bool(config.sentence_task))
 
     grown = tokenizer if add_tokens is None else with_words(tokenizer, add_tokens)
-    if config.causal and issubclass(cls, FineTuning) and not tokenizer.closing_length:
+    has_new_head = issubclass(cls, FineTuning) and not adapting.has_task_head(tensors)
+    if config.causal and has_new_head and not tokenizer.closing_length:
         grown = with_task_tokens(grown)
     if grown is not tokenizer:
         config, tensors = adapting.with_tokens(config, tensors, family, tokenizer, grown)
-    pooler = needs_pooler = "pooler" in family.backbone and cls.uses_pooler(options)
+    pooler = needs_pooler = bool(family.pooler) and cls.uses_pooler(options, config)
     if pooler is None:
-        pooler = f"{family.pooler}.weight" in tensors if weights else stored.pooler
+        pooler = f"{family.pooler[0]}.weight" in tensors if weights else stored.pooler
     config = dataclasses.replace(config, pooler=pooler)
     limit = min(grown.max_length, config.max_positions) if max_length is None else max_length
     backbone = Transformer(config, blank=weights, dtype=policy, name="backbone")

@@ -16,6 +16,7 @@ Settings = dict[str, Any]
 
 _MULTI_LABEL = "multi_label_classification"
 _LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
+_ACTIVATIONS = ("activation", "pooler_activation", "token_head_activation")
 _NOT_OPTIONS = ("format_version", "class", "task", "trained")
 SCORE_ACTIVATIONS = {
     "linear": "torch.nn.modules.linear.Identity",
@@ -26,7 +27,8 @@ _OLD_ACTIVATION_KEY = "sbert_ce_default_activation_function"
 # transformers stops at a name that is no file of weights, and shows it.
 _ONLY_OURS = "only bertzoo can run a model with layer_mix or both_orders"
 _NEEDS_POOLING = "open this model with bertzoo or sentence-transformers, which can pool as it does"
-_REFUSALS = (_ONLY_OURS, _NEEDS_POOLING)
+_NEEDS_BIAS = "only bertzoo can run this model: its classifier has a bias"
+_REFUSALS = (_ONLY_OURS, _NEEDS_POOLING, _NEEDS_BIAS)
 # transformers acts on these in any family, and we do not.
 _UNSUPPORTED = ("auto_map", "is_causal", "per_layer_config", "pruned_heads", "quantization_config")
 # There, BERT's name for one of these sizes wins over the family's own.
@@ -54,6 +56,7 @@ def family_of(settings: Settings, origin: str) -> Family:
 
 def read_config(settings: Settings, family: Family, origin: str) -> TransformerConfig:
     check_format_version(settings.get("bertzoo", {}).get("format_version", 1))
+    settings = family.normalize(settings)
     for key, required in family.required.items():
         if settings.get(key) not in (required, None):
             raise ValueError(f"{origin} has {key}={settings[key]!r}; bertzoo runs {required!r}.")
@@ -68,12 +71,14 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
     if unknown := [key for key in settings if key not in known and not key.startswith("_")]:
         warn(f"These settings in the config.json of {origin} are ignored: {', '.join(unknown)}.")
     fields = {ours: settings[theirs] for ours, theirs in names if theirs in settings}
-    if "activation" in fields:
-        fields["activation"] = family.activations.get(fields["activation"], fields["activation"])
+    for name in fields.keys() & _ACTIVATIONS:
+        fields[name] = family.activations.get(fields[name], fields[name])
     for name in _LIKE_DROPOUT:  # so that they follow `dropout=`
         if fields.get(name) == fields.get("dropout"):
             fields[name] = None
-    fields.setdefault("intermediate_size", 4 * fields.get("hidden_size", 768))
+    fields["intermediate_size"] = fields.get("intermediate_size") or 4 * fields.get(
+        "hidden_size", 768
+    )
     if "embedding_size" in fields and fields["embedding_size"] == fields.get("hidden_size"):
         fields["embedding_size"] = None  # so that it follows `hidden_size=`
     if first_position := family.defaults.get("first_position"):
@@ -86,11 +91,7 @@ def read_config(settings: Settings, family: Family, origin: str) -> TransformerC
 
 def read_task(settings: Settings, family: Family, stored: Collection[str]) -> tuple[str, Settings]:
     """What the checkpoint was trained for, and that task's options. `stored` names its tensors."""
-    has = {
-        path.partition(".")[0]
-        for path, prefix in family.heads.items()
-        if any(name.startswith(prefix) for name in stored)
-    }
+    has = family.heads_among(stored)
     architecture = (settings.get("architectures") or [family.classes["backbone"]])[0]
     tasks = {theirs: ours for ours, theirs in family.classes.items()}
     task = tasks.get(architecture, architecture if has else "backbone")
@@ -184,6 +185,11 @@ def write_settings(model: Task, family: Family) -> Settings:
     has_their_head = family.class_for(task) != family.classes["backbone"]
     if has_their_head and (model.options.get("layer_mix") or model.options.get("both_orders")):
         settings["transformers_weights"] = _ONLY_OURS  # or it would load, and answer otherwise
+    is_on_texts = family.class_for(task) == family.classes.get("classification")
+    if is_on_texts and not family.classifier_has_bias and _has_bias(model.classifier):
+        settings["transformers_weights"] = _NEEDS_BIAS
+    if "eos_token" in model.tokenizer.special_tokens:
+        settings |= dict.fromkeys(("bos_token_id", "eos_token_id"), model.tokenizer.end_id)
     if has_embedder_head(model):
         settings["transformers_weights"] = _NEEDS_POOLING
     if labels := ["LABEL_0"] if model.task == "regression" else model.options.get("labels"):
@@ -192,17 +198,19 @@ def write_settings(model: Task, family: Family) -> Settings:
     return settings
 
 
+def _has_bias(head: Any) -> bool:
+    return head.built and head.bias.numpy().any()
+
+
 def has_embedder_head(model: Task) -> bool:
     """Whether it is a classifier or regressor on a sentence embedder's unit vector."""
     return model.task != "embedding" and model.options.get("pooling") in POOLINGS
 
 
 def write_config(config: TransformerConfig, family: Family) -> Settings:
+    names = {ours: theirs for theirs, ours in reversed(family.activations.items())}
     fields = dataclasses.asdict(config) | {
-        "activation": next(
-            (theirs for theirs, ours in family.activations.items() if ours == config.activation),
-            None,
-        ),
+        **{field: names.get(getattr(config, field)) for field in _ACTIVATIONS},
         "embedding_size": config.embedding_width,
         "max_positions": config.first_position + config.max_positions,
     }

@@ -32,6 +32,8 @@ def read_tensors(files: Files, family: Family) -> Tensors:
         for kind in ("weight", "bias"):
             if f"{special}.{kind}" in tensors:
                 tensors[f"{usual}.{kind}"] = tensors.pop(f"{special}.{kind}")
+    if not family.classifier_has_bias and (kernel := tensors.get("classifier.weight")):
+        tensors.setdefault("classifier.bias", lambda: np.zeros(len(kernel()), np.float32))
     for copy, original in family.tied.items():
         # A file may store either. For tied biases transformers uses the copy; ALBERT's two differ.
         if copy in tensors and (original not in tensors or copy.endswith(".bias")):

@@ -36,6 +36,8 @@ def read_tokenizer(files: Files) -> Tokenizer:
         spellings = [named[role]] if named.get(role) else [usual, _ANGLED[role]]
         if found := [each for each in spellings if engine.token_to_id(each) is not None]:
             special[role] = found[0]
+    if (end := settings.end_of_text) and engine.token_to_id(end) is not None:
+        special["eos_token"] = end
     settings.apply_to_template(engine, special)
     return Tokenizer(engine.to_str(), special, settings.max_length)
 
@@ -95,9 +97,9 @@ def word_piece_rules(tokenizer: Tokenizer) -> dict[str, Any] | None:
 def _from_vocabulary(
     files: Files, kind: str | None, special: dict[str, str]
 ) -> tokenizers.Tokenizer:
-    if kind not in (None, "Bert", "DistilBert", "Roberta", "OpenAIGPT"):
+    if kind not in (None, "Bert", "DistilBert", "Roberta", "OpenAIGPT", "GPT2"):
         raise ValueError(f"{files.name} has no tokenizer.json, which its {kind} tokenizer needs.")
-    if kind not in ("Roberta", "OpenAIGPT") and (vocabulary := files.get("vocab.txt")):
+    if kind not in ("Roberta", "OpenAIGPT", "GPT2") and (vocabulary := files.get("vocab.txt")):
         return _read_word_piece(vocabulary, special)
     if (vocabulary := files.get("vocab.json")) and (merges := files.get("merges.txt")):
         read = byte_bpe if "Ġ" in files.json("vocab.json") else word_bpe

@@ -11,7 +11,7 @@ from tokenizers import AddedToken, processors
 from bertzoo.checkpoints.families import FAMILIES
 from bertzoo.checkpoints.files import Files
 from bertzoo.text.frame import Frame
-from bertzoo.text.vocabularies import SPECIAL_TOKENS
+from bertzoo.text.vocabularies import END_OF_TEXT, SPECIAL_TOKENS
 
 # tokenizer_config.json's name for each setting of BERT's normaliser.
 NORMALIZER_SETTINGS = {
@@ -25,7 +25,8 @@ _KINDS = {
     **dict.fromkeys(("DPRContextEncoder", "DPRQuestionEncoder", "LayoutLM", "Lxmert"), "Bert"),
     **dict.fromkeys(("Roberta", "Bart", "Longformer"), "Roberta"),
     **dict.fromkeys(("PreTrained", "TokenizersBackend"), "generic"),
-    **{name: name for name in ("DistilBert", "XLMRoberta", "Albert", "OpenAIGPT")},
+    **{name: name for name in ("DistilBert", "XLMRoberta", "Camembert", "Albert", "MPNet")},
+    **{name: name for name in ("OpenAIGPT", "GPT2")},
 }
 _UNSUPPORTED = ("auto_map", "fast_tokenizer_files", "split_special_tokens", "init_inputs")
 # In the order in which transformers adds those that a vocabulary lacks.
@@ -79,6 +80,12 @@ class TokenizerSettings:
     def special_tokens(self) -> dict[str, str]:
         """The text of each special token that the settings define, by role."""
         return {role: _content(self._named[role]) for role in SPECIAL_TOKENS if role in self._named}
+
+    @property
+    def end_of_text(self) -> str | None:
+        """The token with which a decoder ends a text, if its vocabulary has one."""
+        is_decoder = self._family and self._family.defaults.get("causal")
+        return _content(self._named.get("eos_token", END_OF_TEXT)) if is_decoder else None
 
     @property
     def max_length(self) -> int:

@@ -13,6 +13,7 @@ from bertzoo.notices import warn
 from bertzoo.tasks import Task
 
 _SUFFIXES = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
+_IN_BACKBONE = ("embeddings.", "encoder.", "transformer.", "h.", "layers.")
 
 
 class _Link(NamedTuple):
@@ -41,7 +42,9 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
     """Fill each weight once, or name it. Only a whole head or pooler may be absent."""
     links = list(_links(model, family))
     present = {link.part for link in links if any(name in tensors for name in link.names)}
-    if present & {"classifier", "next_sentence_head"} and model.uses_pooler(model.options):
+    present -= {"masked_token_head"} - family.heads_among(tensors)
+    reads_pooler = model.uses_pooler(model.options, model.backbone.config)
+    if present & {"classifier", "span_head", "next_sentence_head"} and reads_pooler:
         present.add("pooler")  # these heads were trained on its output
     if "masked_token_head" in present and hasattr(model, "generator"):
         present.add("generator")  # likewise
@@ -53,11 +56,9 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
             if copy in tensors and not np.array_equal(tensors[copy](), tensors[original]()):
                 raise ValueError(f"{copy} of {origin} differs from {original}; ours are tied.")
     used = {name for link in links for name in link.names} | set(family.tied)
-    optional = (*family.heads.values(), f"{family.pooler}.", GENERATOR)
+    optional = (*family.heads.values(), *family.pooler, GENERATOR)
     if unused := [name for name in tensors if name not in used and not name.startswith(optional)]:
-        if any(
-            name.startswith(("embeddings.", "encoder.", "transformer.", "h.")) for name in unused
-        ):
+        if any(name.startswith(_IN_BACKBONE) for name in unused):
             raise ValueError(f"{origin} holds {unused[0]}, which its config has no place for.")
         warn(f"These weights of {origin} are unknown and were left out: {', '.join(unused)}.")
 
@@ -79,7 +80,7 @@ def _joined(link: _Link, tensors: Tensors, origin: str) -> np.ndarray:
 
 def _links(model: Task, family: Family) -> Iterator[_Link]:
     for path, found, names in _walk(model.backbone, family.backbone):
-        part = "pooler" if path == "pooler" else "encoder"
+        part = "pooler" if path.startswith("pooler") else "encoder"
         yield from _weights_of(found, part, names, family.kernels_out_first)
     for path, found, names in _walk(model, family.heads):
         yield from _weights_of(found, path.partition(".")[0], names)

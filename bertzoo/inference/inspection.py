@@ -45,7 +45,7 @@ def attention(self: Any, text: Any) -> Any:
 
 def hidden_states(inputs: dict[str, Tensor], of: BackboneModel, layers: tuple[int, ...]) -> Tensor:
     states = of(inputs, hidden_states=True)["hidden_states"]
-    return ops.cast(ops.stack([states[index] for index in layers], axis=2), "float32")
+    return ops.stack([ops.cast(states[index], "float32") for index in layers], axis=2)
 
 
 def _maps(inputs: dict[str, Tensor], of: BackboneModel) -> Tensor:

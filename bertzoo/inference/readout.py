@@ -30,7 +30,7 @@ class Readout:
         if (pooling := self.model.pooling) in POOLINGS:  # as a sentence embedder was trained
             x = ops.cast(self.backbone.encode(inputs, training), "float32")
             return unit_length(pool(x, inputs, pooling))
-        read = self.backbone.summarize if self.model.pools else self.backbone.encode
+        read = self.backbone.summarize if self.model.pools else self.backbone.token_vectors
         return read(inputs, training)
 
     # For a `Reader`

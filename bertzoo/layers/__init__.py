@@ -16,11 +16,14 @@ from bertzoo.layers.heads import (
     LayerMix,
     MaskedTokenHead,
     NextSentenceHead,
+    NormalizedPooler,
     Pooler,
     ReplacedTokenHead,
     VectorHead,
 )
 from bertzoo.layers.norm import Norm
+from bertzoo.layers.positions import RelativePositionBias
+from bertzoo.layers.pre_norm_block import PreNormBlock
 from bertzoo.layers.projection import Projection
 
 __all__ = [
@@ -33,8 +36,11 @@ __all__ = [
     "MaskedTokenHead",
     "NextSentenceHead",
     "Norm",
+    "NormalizedPooler",
     "Pooler",
+    "PreNormBlock",
     "Projection",
+    "RelativePositionBias",
     "ReplacedTokenHead",
     "SelfAttention",
     "VectorHead",

@@ -13,12 +13,14 @@ from bertzoo.backends import Tensor
 from bertzoo.backends.kernels import kernels
 from bertzoo.layers.attention_pattern import AttentionPattern
 from bertzoo.layers.base import InputShape, Sublayer
+from bertzoo.layers.long_attention import in_blocks
 from bertzoo.layers.projection import Projection
 
 
 def attention_weights(query: Tensor, key: Tensor, pattern: AttentionPattern) -> Tensor:
     """softmax(QKᵀ / √d), (B, N, L, L). In float32, since half precision is too coarse for it."""
     scores = kernels.einsum("...QD,...KD->...QK", query / math.sqrt(query.shape[-1]), key)
+    scores = scores if pattern.bias is None else scores + pattern.bias
     return ops.softmax(scores if pattern.mask is None else ops.where(pattern.mask, scores, -1e30))
 
 
@@ -52,14 +54,16 @@ class SelfAttention(Sublayer):
         num_heads: int,
         dropout: float = 0.1,
         stddev: float = 0.02,
+        use_bias: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.num_heads, self.dropout = num_heads, dropout
         self.seeds = keras.random.SeedGenerator()
+        common = {"stddev": stddev, "use_bias": use_bias, "dtype": self.dtype_policy}
         # Queries, keys and values side by side: one large matmul is faster than three small ones.
-        self.qkv = Projection(3 * hidden_size, stddev, dtype=self.dtype_policy, name="qkv")
-        self.out = Projection(hidden_size, stddev, dtype=self.dtype_policy, name="out")
+        self.qkv = Projection(3 * hidden_size, name="qkv", **common)
+        self.out = Projection(hidden_size, name="out", **common)
 
     def build(self, x_shape: InputShape) -> None:
         self.qkv.build(x_shape)
@@ -71,13 +75,20 @@ class SelfAttention(Sublayer):
 
     def context(self, x: Tensor, pattern: AttentionPattern, training: bool) -> Tensor:
         """What each head has gathered for each token, side by side: (B, L, H)."""
-        query, key, value = kernels.split_heads(self.qkv(x), self.num_heads)
-        # In generation, the KV cache adds the earlier tokens, and then calls the same function.
-        attend = pattern.kv_cache.attend if pattern.kv_cache else scaled_dot_product_attention
+        # Generation's KV cache and a long row's blocks both end in the same function.
+        attend = in_blocks(scaled_dot_product_attention)
+        attend = pattern.kv_cache.attend if pattern.kv_cache else attend
         rate = self.dropout if training else 0.0
-        return kernels.join_heads(attend(query, key, value, pattern, rate, self.seeds))
+        return kernels.join_heads(attend(*self._heads(x, pattern), pattern, rate, self.seeds))
 
     def maps(self, x: Tensor, attention_mask: Any = None) -> Tensor:
         """The attention weights, (B, N, L, L). They add up to 1 for each query."""
-        query, key, _ = kernels.split_heads(self.qkv(x), self.num_heads)
-        return attention_weights(query, key, AttentionPattern.of(attention_mask))
+        pattern = AttentionPattern.of(attention_mask)
+        query, key, _ = self._heads(x, pattern)
+        return attention_weights(query, key, pattern)
+
+    def _heads(self, x: Tensor, pattern: AttentionPattern) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = kernels.split_heads(self.qkv(x), self.num_heads)
+        if pattern.rotation is not None:
+            query, key = (kernels.rotate(each, *pattern.rotation) for each in (query, key))
+        return query, key, value

@@ -18,6 +18,8 @@ class AttentionPattern:
     positions: Tensor = None  # (B, L) or (1, L): where each token is in its text
     causal: bool = False  # whether a token sees only itself and those before it
     window: int | None = None  # how many tokens it sees on each side, if not all
+    rotation: tuple[Tensor, Tensor] | None = None  # for rotary positions: see `positions.py`
+    bias: Tensor = None  # for relative positions: (1, N, L, L), added to the scores
     given_mask: Tensor = None  # a caller's own booleans, where there are no ids or padding mask
     kv_cache: Any = None  # in generation: the keys and values of the earlier tokens
 

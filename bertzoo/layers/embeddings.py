@@ -18,6 +18,7 @@ class Embeddings(keras.Layer):
 
     GPT-1 has neither segments (`num_segments=0`) nor the norm (`norm_epsilon=None`). With only one
     segment embedding, both texts of a pair get it. Position 0 is row `first_position` of its table.
+    ModernBERT has no such table (`learned_positions=False`), and no bias in its norm.
     """
 
     def __init__(
@@ -30,16 +31,19 @@ class Embeddings(keras.Layer):
         norm_epsilon: float | None = 1e-12,
         stddev: float = 0.02,
         first_position: int = 0,
+        learned_positions: bool = True,
+        use_bias: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.vocab_size, self.hidden_size = vocab_size, hidden_size
         self.max_positions, self.num_segments = max_positions, num_segments
         self.dropout, self.stddev, self.first_position = dropout, stddev, first_position
+        self.learned_positions = learned_positions
         self.seeds = keras.random.SeedGenerator()
         self.norm = None
         if norm_epsilon is not None:
-            self.norm = Norm(norm_epsilon, dtype=self.dtype_policy, name="norm")
+            self.norm = Norm(norm_epsilon, use_bias, dtype=self.dtype_policy, name="norm")
 
     def build(self, token_ids_shape: InputShape) -> None:
         def table(name: str, rows: int) -> keras.Variable:
@@ -48,7 +52,8 @@ class Embeddings(keras.Layer):
             return self.add_weight(shape, normal(self.stddev), name=name, autocast=False)
 
         self.tokens = table("tokens", self.vocab_size)
-        self.positions = table("positions", self.first_position + self.max_positions)
+        if self.learned_positions:
+            self.positions = table("positions", self.first_position + self.max_positions)
         if self.num_segments:
             self.segments = table("segments", self.num_segments)
         if self.norm is not None:
@@ -74,7 +79,8 @@ class Embeddings(keras.Layer):
         x = _look_up(self.tokens, token_ids)
         if self.num_segments:
             x = x + _look_up(self.segments, segment_ids)
-        x = x + _look_up(self.positions, position_ids + self.first_position)
+        if self.learned_positions:
+            x = x + _look_up(self.positions, position_ids + self.first_position)
         x = ops.cast(x, self.compute_dtype) if self.norm is None else self.norm(x)
         return kernels.dropout(x, self.dropout if training else 0, self.seeds)
 

@@ -50,6 +50,29 @@ class Pooler(Head):
 
 
 @keras.saving.register_keras_serializable("bertzoo")
+class NormalizedPooler(keras.Layer):
+    """ModernBERT's, under every head: linear, activation, norm. It has no biases."""
+
+    def __init__(self, units: int, activation: str, norm_epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        common = {"use_bias": False, "dtype": self.dtype_policy}
+        self.transform = Head(units, activation=activation, name="transform", **common)
+        self.norm = Norm(norm_epsilon, name="norm", **common)
+
+    def build(self, x_shape: InputShape) -> None:
+        self.transform.build(x_shape)
+        self.norm.build(x_shape)
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.norm(self.transform(x))
+
+    @property
+    def trained(self) -> bool:
+        """False until training has moved its weights."""
+        return self.transform.trained
+
+
+@keras.saving.register_keras_serializable("bertzoo")
 class Classifier(Head):
     """Dropout, then one logit for each of `units` classes, always in float32."""
 
@@ -90,12 +113,13 @@ class MaskedTokenHead(keras.Layer):
         embedding_size: int,
         activation: str = "gelu",
         norm_epsilon: float = 1e-12,
+        use_bias: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # or the tied table would be cast
-        self.vocab_size, dtype = vocab_size, self.dtype_policy
-        self.transform = Head(embedding_size, activation=activation, dtype=dtype, name="transform")
-        self.norm = Norm(norm_epsilon, dtype=dtype, name="norm")
+        self.vocab_size, common = vocab_size, {"use_bias": use_bias, "dtype": self.dtype_policy}
+        self.transform = Head(embedding_size, activation=activation, name="transform", **common)
+        self.norm = Norm(norm_epsilon, name="norm", **common)
 
     def build(self, x_shape: InputShape) -> None:
         self.transform.build(x_shape)

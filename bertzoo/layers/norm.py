@@ -16,14 +16,15 @@ class Norm(Sublayer):
     Keras's own fixes its axis when it is built, and then misreads an input of another rank.
     """
 
-    def __init__(self, epsilon: float = 1e-12, **kwargs: Any) -> None:
+    def __init__(self, epsilon: float = 1e-12, use_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self.epsilon = epsilon
+        self.epsilon, self.use_bias = epsilon, use_bias
 
     def build(self, x_shape: InputShape) -> None:
         self.gamma = self.add_weight(x_shape[-1:], "ones", name="gamma", autocast=False)
-        self.beta = self.add_weight(x_shape[-1:], "zeros", name="beta", autocast=False)
+        if self.use_bias:
+            self.beta = self.add_weight(x_shape[-1:], "zeros", name="beta", autocast=False)
 
     def call(self, x: Tensor) -> Tensor:
-        weights = self.gamma.value, self.beta.value
+        weights = self.gamma.value, self.beta.value if self.use_bias else None
         return kernels.layer_norm(x, *weights, self.epsilon, self.compute_dtype)

@@ -19,10 +19,16 @@ class Projection(Sublayer):
     """`activation(x @ kernel + bias)`: Keras's Dense, on each framework's fastest kernel."""
 
     def __init__(
-        self, units: int, stddev: float = 0.02, activation: str | None = None, **kwargs: Any
+        self,
+        units: int,
+        stddev: float = 0.02,
+        activation: str | None = None,
+        use_bias: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.units, self.stddev, self.activation = units, stddev, activation
+        self.use_bias = use_bias
         self.int8 = False  # whether it is quantized as it runs. The stored weights stay float32.
 
     def build(self, x_shape: InputShape) -> None:
@@ -31,14 +37,15 @@ class Projection(Sublayer):
         self.kernel = self.add_weight(
             shape, self.kernel_initializer(), name="kernel", autocast=False
         )
-        self.bias = self.add_weight(shape[1:], "zeros", name="bias", autocast=False)
+        if self.use_bias:
+            self.bias = self.add_weight(shape[1:], "zeros", name="bias", autocast=False)
 
     def kernel_initializer(self) -> Any:
         """The initializer of the kernel."""
         return normal(self.stddev)
 
     def call(self, x: Tensor) -> Tensor:
-        weights = self.kernel.value, self.bias.value
+        weights = self.kernel.value, self.bias.value if self.use_bias else None
         if self.int8 and kernels.linear_int8:
             return kernels.activate(kernels.linear_int8(x, *weights), self.activation)
         return kernels.linear(x, *weights, self.activation)

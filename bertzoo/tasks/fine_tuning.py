@@ -57,10 +57,11 @@ class FineTuning(Task):
         self.data = LabelledData(self, NextTokenBatches) if self.lm_weight else LabelledData(self)
 
     @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool | None:
+    def uses_pooler(cls, options: dict[str, Any], config: Any) -> bool | None:
         if options.get("pooling") in POOLINGS:
             return None
-        return cls.pools and not options.get("layer_mix")
+        is_read = cls.pools or getattr(config, "pooler_in_heads", False)
+        return is_read and not options.get("layer_mix")
 
     @property
     def pooling(self) -> str | None:

@@ -67,7 +67,7 @@ class Generation(Task):
         prompts, single = as_strings(prompt, "prompt")
         outputs = self.generate_ids(prompts, max_new_tokens, stop=stop, seed=seed, **decoding)
         texts = ["".join(self._pieces(*each)) for each in zip(prompts, outputs, strict=True)]
-        return like_input([_before_stop(text, stop) for text in texts], single)
+        return like_input([self._before_stop(text, stop) for text in texts], single)
 
     def generate_ids(self, prompt: Any, max_new_tokens: int = 50, **settings: Any) -> Any:
         """Like `generate`, but the new tokens' ids, those of a stop text included."""
@@ -86,13 +86,13 @@ class Generation(Task):
         longest_stop, sent, pieces = max(map(len, _listed(stop)), default=0), 0, []
         for _, (output,) in self._decode([prompt], max_new_tokens, **settings):
             pieces = self._pieces(prompt, output)
-            # The next token may change the last two words' spacing, or complete a stop text.
+            # The next token may change the last two pieces, or complete a stop text.
             certain = max(0, len("".join(pieces[:-2])) - longest_stop)
-            settled = _before_stop("".join(pieces), stop)[:certain]
+            settled = self._before_stop("".join(pieces), stop)[:certain]
             if len(settled) > sent:
                 yield settled[sent:]
                 sent = len(settled)
-        if rest := _before_stop("".join(pieces), stop)[sent:]:
+        if rest := self._before_stop("".join(pieces), stop)[sent:]:
             yield rest
 
     def sampler_arguments(self, prompt: Any, max_new_tokens: int = 50) -> dict[str, Any]:
@@ -144,22 +144,24 @@ class Generation(Task):
         return logits[..., : len(self.tokenizer.vocabulary)], cache
 
     def _pieces(self, prompt: str, token_ids: list[int]) -> list[str]:
-        return spaced(prompt, list(filter(None, self.tokenizer.decode(token_ids).split(" "))))
+        text = self.tokenizer.decode([it for it in token_ids if it != self.tokenizer.end_id])
+        if self.tokenizer.spelling.space:  # GPT-2's tokens hold their own spaces
+            return list(text)
+        return spaced(prompt, list(filter(None, text.split(" "))))
 
     def _has_stopped(self, prompts: list[str], stop: Stop, row: int, token_ids: list[int]) -> bool:
         text = "".join(self._pieces(prompts[row], token_ids)) if stop else ""
-        return _before_stop(text, stop) != text
+        return token_ids[-1] == self.tokenizer.end_id or self._before_stop(text, stop) != text
+
+    def _before_stop(self, text: str, stop: Stop) -> str:
+        if not (stops := _listed(stop)):
+            return text
+        case = 0 if self.tokenizer.spelling.space else re.IGNORECASE  # GPT-1 writes in lower case
+        return re.split("|".join(map(re.escape, stops)), text, maxsplit=1, flags=case)[0]
 
     def _batches(self, training_set: Documents, batching: Batching) -> RunningBatches:
-        return RunningBatches(training_set, self.max_length, batching)
+        return RunningBatches(training_set, self.data.row_length, batching, self.tokenizer.end_id)
 
 
 def _listed(stop: Stop) -> list[str]:
     return list(filter(None, [stop] if isinstance(stop, str) else stop or []))
-
-
-def _before_stop(text: str, stop: Stop) -> str:
-    """GPT-1 writes in lower case, so case is ignored."""
-    if not (stops := _listed(stop)):
-        return text
-    return re.split("|".join(map(re.escape, stops)), text, maxsplit=1, flags=re.IGNORECASE)[0]

@@ -59,6 +59,7 @@ class MaskedLanguageModel(Task):
             config.embedding_width,
             config.token_head_activation or config.activation,
             config.norm_epsilon,
+            config.use_bias,
             dtype=self.dtype_policy,
             name="masked_token_head",
         )

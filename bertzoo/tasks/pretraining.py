@@ -53,7 +53,7 @@ class Pretraining(MaskedLanguageModel):
         self.build()
 
     @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool:
+    def uses_pooler(cls, options: dict[str, Any], config: Any) -> bool:
         return options.get("nsp", True)
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> dict[str, Tensor]:
@@ -88,7 +88,8 @@ class Pretraining(MaskedLanguageModel):
 
     def _batches(self, training_set: Documents, batching: Batching) -> PairedBatches:
         sentence_task = self.backbone.config.sentence_task if self.nsp else None
-        return PairedBatches(training_set, self.tokenizer, self._masker(), sentence_task, batching)
+        tokenizer = self.tokenizer.with_max_length(self.data.row_length)
+        return PairedBatches(training_set, tokenizer, self._masker(), sentence_task, batching)
 
     def _follows(self, inputs: dict[str, Tensor]) -> Tensor:
         return ops.softmax(self.next_sentence_head(self.backbone.summarize(inputs, False)))[:, 0]

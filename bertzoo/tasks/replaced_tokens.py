@@ -66,7 +66,7 @@ class ReplacedTokens(MaskedLanguageModel):
         self.build()
 
     @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool:
+    def uses_pooler(cls, options: dict[str, Any], config: Any) -> bool:
         return False
 
     @property

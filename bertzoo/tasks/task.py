@@ -80,7 +80,7 @@ class Task(keras.Model):
     # What it is
 
     @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool | None:
+    def uses_pooler(cls, options: dict[str, Any], config: Any) -> bool | None:
         """Whether the backbone needs a pooler. None: it keeps the one that it has."""
         return None
 

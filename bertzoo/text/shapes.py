@@ -27,7 +27,7 @@ def plan_inference(
     if not compiles:
         allowed = [*range(narrowest, 128, 16), *range(128, 513, 32)]
     while waiting:
-        width, rows = _cheapest_rows(waiting, allowed)
+        width, rows = _cheapest_rows(waiting, [*allowed, _long_width(max(waiting), compiles)])
         full = max(1, budget // width)
         # Wide rows cost more, so plan again once the sequences that need them are placed.
         needed = sum(row[0] > max(width // (4 if compiles else 2), narrowest) for row in rows)
@@ -41,9 +41,15 @@ def plan_inference(
     return place(lengths, batches)
 
 
+def _long_width(longest: int, compiles: bool) -> int:
+    """For a sequence over the usual widths: 768, 1024, 1536 and so on, if shapes must be few."""
+    step = 1 << max((longest - 1).bit_length() - 2, 0) if compiles else 32
+    return max(-(-longest // step) * step, _WIDTHS[-1])
+
+
 def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, list[Lengths]]:
     longest = max(waiting)
-    widths = [width for width in allowed if width >= longest] or [1 << (longest - 1).bit_length()]
+    widths = [width for width in allowed if width >= longest]
     if longest <= allowed[0] and waiting.total() < 64:
         widths = widths[:1]  # too small a job to justify another shape
     options = [(width, fill_rows(waiting, width)) for width in widths[:4]]

@@ -69,13 +69,17 @@ class Tokenizer:
         )
         self._vocabulary_size = max(self._engine.get_vocab().values()) + 1
         added = self._engine.get_added_tokens_decoder()
-        self.added_words = {token_id for token_id, token in added.items() if not token.special}
-        self.knows_words = self._vocabulary_size > len(added) - len(self.added_words)
+        plain = [token_id for token_id, token in added.items() if not token.special]
+        self.added_words = {each for each in plain if added[each].content.strip()}
+        self.knows_words = self._vocabulary_size > len(added) - len(plain)
         if "mask_token" in special_tokens:  # [MASK] is understood however the model spells its own
             own = added.get(self.id_of("mask_token"), tokenizers.AddedToken())
             alias = tokenizers.AddedToken(MASK, lstrip=own.lstrip, rstrip=own.rstrip, special=True)
             self._engine.add_special_tokens([alias])
         self._frame = Frame.of(self._engine)
+        if self._has_untrimmed_offsets():  # or entities and answers would begin with a space
+            trimming = tokenizers.processors.ByteLevel(add_prefix_space=False, trim_offsets=True)
+            self._engine.post_processor = trimming
 
     def __call__(self, text: Any) -> Any:
         """The `Encoding` of a text or pair, or a list of them for a list."""
@@ -279,6 +283,11 @@ class Tokenizer:
         """GPT-1 has no token for padding. Any will do, since the mask hides it."""
         return self.id_of("pad_token") if "pad_token" in self.special_tokens else 0
 
+    @property
+    def end_id(self) -> int | None:
+        """The token with which GPT-2 ends a text."""
+        return self.id_of("eos_token") if "eos_token" in self.special_tokens else None
+
     @cached_property
     def is_special(self) -> np.ndarray:
         """For each token, whether it is [CLS], [UNK] or the like."""
@@ -326,6 +335,12 @@ class Tokenizer:
                 "This model has no vocabulary. Load it with `tokenizer=` or, if it learns its own, "
                 "train it first."
             )
+
+    def _has_untrimmed_offsets(self) -> bool:
+        is_byte_level = isinstance(self._engine.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
+        return is_byte_level and self._engine.encode("a a", add_special_tokens=False).offsets[
+            -1
+        ] == (1, 3)
 
     def _shortened(self, text: str) -> str:
         """Enough of a text to truncate it correctly. Tokenizing takes 100 bytes a character."""

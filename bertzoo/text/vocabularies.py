@@ -15,6 +15,7 @@ from bertzoo.text.tokenizer import Tokenizer
 SPECIAL_TOKENS = {
     f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")
 }
+END_OF_TEXT = "<|endoftext|>"
 _UNKNOWN, _END_OF_WORD = "<unk>", "</w>"
 _STRIP_ACCENTS = False  # which would also take each Hangul syllable apart
 
@@ -69,13 +70,16 @@ def train_bpe(texts: Sequence[str], size: int, lowercase: bool) -> Tokenizer:
 
 
 def byte_bpe(vocabulary: str, merges: str) -> tokenizers.Tokenizer:
-    """RoBERTa's tokenizer, from the paths of its vocab.json and merges.txt."""
+    """RoBERTa's or GPT-2's tokenizer, from the paths of its vocab.json and merges.txt."""
     engine = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(vocabulary, merges))
     engine.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    engine.decoder = tokenizers.decoders.ByteLevel()
+    if engine.token_to_id("<s>") is None:
+        engine.add_special_tokens([END_OF_TEXT])
+        return engine
     engine.post_processor = tokenizers.processors.RobertaProcessing(
         *((token, engine.token_to_id(token)) for token in ("</s>", "<s>")), add_prefix_space=False
     )
-    engine.decoder = tokenizers.decoders.ByteLevel()
     mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
     engine.add_special_tokens(["<s>", "<pad>", "</s>", _UNKNOWN, mask])
     return engine

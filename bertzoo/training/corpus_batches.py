@@ -48,7 +48,10 @@ class CorpusBatches(Batches):
 class RunningBatches(CorpusBatches):
     """For a causal language model: running text, in which each document attends only to itself."""
 
-    def __init__(self, documents: Documents, width: int, batching: Batching) -> None:
+    def __init__(
+        self, documents: Documents, width: int, batching: Batching, end_id: int | None = None
+    ) -> None:
+        self.end_id = end_id  # the target after a document's last token, if there is one
         # One more row, since after the first epoch the row boundaries are shifted.
         super().__init__(documents, width, batching, rows=documents.token_count / width + 1)
 
@@ -69,6 +72,8 @@ class RunningBatches(CorpusBatches):
                 token_ids[own], positions[own] = text.tokens[start:stop], np.arange(stop - start)
                 numbers[own] = 1 + start - first
                 following = text.tokens[start + 1 : min(stop + 1, document.stop)]
+                if stop == document.stop and self.end_id is not None:
+                    following = np.append(following, self.end_id)
                 targets[own][: len(following)], has_target[own][: len(following)] = following, 1
                 start = stop
         inputs = {"position_ids": positions, "sequence_ids": numbers, "token_ids": token_ids}

@@ -16,6 +16,7 @@ from bertzoo.training.plan import Plan
 from bertzoo.training.rows import read_rows
 
 _TOKENS_PER_BATCH = 4096  # BERT-base trains on this many in 8 GB
+_USUAL_ROW = 1024  # ModernBERT learned from such rows, and from longer ones only at the end
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class TestText:
 
 @dataclass
 class CorpusData:
-    """A batch's size counts rows of `max_length` tokens."""
+    """A batch's size counts rows of `row_length` tokens."""
 
     model: Any
     make_batches: Callable[[Documents, Batching], Batches]
@@ -38,8 +39,14 @@ class CorpusData:
     test_tokens: int = _TOKENS_PER_BATCH  # in a batch of `evaluate`
 
     @property
+    def row_length(self) -> int:
+        """The model's `max_length`, if the user has set it or it is not very long."""
+        is_given = getattr(self.model, "truncate", False)
+        return self.model.max_length if is_given else min(self.model.max_length, _USUAL_ROW)
+
+    @property
     def default_batch_size(self) -> int:
-        return min(32, max(1, _TOKENS_PER_BATCH // self.model.max_length))
+        return min(32, max(1, _TOKENS_PER_BATCH // self.row_length))
 
     def batches(self, training_set: Documents, batching: Batching) -> Batches:
         return self.make_batches(training_set, batching)
@@ -109,7 +116,7 @@ class CorpusData:
 
     def test(self, test_set: TestText) -> Evaluation:
         """Over the same rows every time, so that two results can be compared."""
-        size = min(32, max(1, self.test_tokens // self.model.max_length))
+        size = min(32, max(1, self.test_tokens // self.row_length))
         batches = self.batches(test_set.documents, Batching(size))
         count = min(batches.per_epoch, batches.batching.batches_for(test_set.most_rows or 1e18))
         return self.model.runner.outputs(batches, count), {}

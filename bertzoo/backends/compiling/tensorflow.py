@@ -11,6 +11,8 @@ from bertzoo.backends import compiling as plain
 from bertzoo.backends.compiling import xla_programs
 from bertzoo.backends.distribution import distribution
 
+_USUAL_WIDTH = 512  # attention splits a wider row into blocks, for which it must know the width
+
 
 class Compiler(plain.Compiler):
     @property
@@ -18,8 +20,15 @@ class Compiler(plain.Compiler):
         return distribution.replicas().count == 1  # Keras has no XLA across replicas
 
     def inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
-        # One trace serves every shape; XLA then compiles for each.
-        return xla_programs.compiled(function, specs=_any_size)
+        # One trace serves every shape, and XLA then compiles for each. Long rows are the exception.
+        usual = xla_programs.compiled(function, specs=_any_size)
+        long = xla_programs.compiled(function)
+
+        def run(inputs: dict[str, Any]) -> Any:
+            is_long = "token_ids" in inputs and inputs["token_ids"].shape[-1] > _USUAL_WIDTH
+            return long(keras.tree.map_structure(tf.constant, inputs)) if is_long else usual(inputs)
+
+        return run
 
     def decoding(self, model: keras.Model, function: plain.CachedStep) -> plain.StartDecoding:
         @xla_programs.compiled
@@ -45,7 +54,8 @@ class Compiler(plain.Compiler):
             # As Keras's own, which would leave one more program in memory for each `fit`.
             strategy = model.distribute_strategy
             step = xla_programs.compiled(
-                lambda data: strategy.run(model.train_step, (data,)), reduce_retracing=True
+                lambda data: strategy.run(model.train_step, (data,)),
+                reduce_retracing=model.max_length <= _USUAL_WIDTH,
             )
             model.train_function = lambda batches: step(next(batches))
 

@@ -31,9 +31,9 @@ class Kernels:
     def linear(
         self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None
     ) -> Tensor:
-        """`activation(x @ kernel + bias)`, computed in the dtype of `x`."""
-        y = ops.matmul(x, ops.cast(kernel, x.dtype)) + ops.cast(bias, x.dtype)
-        return self.activate(y, activation)
+        """`activation(x @ kernel + bias)`, computed in the dtype of `x`. The bias may be None."""
+        y = ops.matmul(x, ops.cast(kernel, x.dtype))
+        return self.activate(y if bias is None else y + ops.cast(bias, x.dtype), activation)
 
     def tied_logits(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         """`x @ table.T + bias` in float32: a logit for each row of an embedding table."""
@@ -78,6 +78,12 @@ class Kernels:
         x = ops.swapaxes(x, 1, 2)
         return ops.reshape(x, (*ops.shape(x)[:2], x.shape[2] * x.shape[3]))
 
+    def rotate(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Turn each pair (x[i], x[i + D / 2]) by its angle. `cos` and `sin` are (..., D / 2)."""
+        first, second = ops.split(ops.cast(x, cos.dtype), 2, -1)
+        turned = [first * cos - second * sin, second * cos + first * sin]
+        return ops.cast(ops.concatenate(turned, -1), x.dtype)
+
     def dropout(self, x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
         """Dropout whose noise is a hash of each element's index.
 
@@ -95,6 +101,10 @@ class Kernels:
     def scan(self, step: Step, state: TensorTuple, inputs: TensorTuple) -> TensorTuple:
         """Every state of `state = step(state, inputs)`, going along the inputs' first axis."""
         return ops.scan(lambda *both: (step(*both),) * 2, state, inputs)[1]
+
+    def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """`function` of each slice along the inputs' first axis, one at a time to save memory."""
+        return ops.stack(list(map(function, *map(ops.unstack, inputs))))
 
     def seed(self, seed: int) -> None:
         """Seed the randomness that lives outside Keras's seed generators."""

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,6 +32,7 @@ class Kernels(plain.Kernels):
     ) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         rows = rows.astype(jnp.float32) if is_lone_row(rows.shape[0]) else rows
+        bias = jnp.zeros(kernel.shape[1:]) if bias is None else bias
         y = _linear(rows, kernel, bias).astype(x.dtype)
         return self.activate(y.reshape(*x.shape[:-1], bias.size), activation)
 
@@ -46,6 +48,10 @@ class Kernels(plain.Kernels):
 
     def einsum(self, axes: str, a: Tensor, b: Tensor) -> Tensor:
         return _einsum(axes, a, b)
+
+    def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        # Each slice runs again for its gradient, or training would keep them all.
+        return jax.lax.map(lambda each: jax.checkpoint(function)(*each), inputs)
 
 
 def is_lone_row(rows: int) -> bool:

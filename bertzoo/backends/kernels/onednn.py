@@ -58,6 +58,8 @@ def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     product = torch.ops.onednn.qlinear_pointwise(
         levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *FUSED_ACTIVATIONS[None]
     )
+    if bias is None:
+        return product.mul_(scales)
     return torch.addcmul(bias.to(x.dtype), product, scales, out=product)
 
 

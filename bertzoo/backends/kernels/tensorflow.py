@@ -1,5 +1,6 @@
 """TensorFlow's kernels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -25,7 +26,8 @@ class Kernels(plain.Kernels):
         if dtype != tf.float32 and rows and rows <= _FEW_ROWS and not distribution.accelerators():
             x = tf.cast(x, tf.float32)
         # One large matmul; tf.matmul would broadcast the kernel over the rows.
-        y = tf.tensordot(x, tf.cast(kernel, x.dtype), 1) + tf.cast(bias, x.dtype)
+        y = tf.tensordot(x, tf.cast(kernel, x.dtype), 1)
+        y = y if bias is None else y + tf.cast(bias, x.dtype)
         return self.activate(tf.cast(y, dtype), activation)
 
     def gather(self, table: Tensor, indices: Tensor) -> Tensor:
@@ -39,6 +41,9 @@ class Kernels(plain.Kernels):
     ) -> plain.TensorTuple:
         # Keras's does not state its number of steps, without which XLA has no gradient for it.
         return tf.scan(step, inputs, state)
+
+    def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        return tf.map_fn(lambda each: function(*each), inputs, fn_output_signature=inputs[0].dtype)
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         forms = {keras.optimizers.AdamW: ReplicatedAdamW, keras.optimizers.Lamb: ReplicatedLamb}

@@ -33,7 +33,7 @@ class Kernels(plain.Kernels):
         self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None
     ) -> Tensor:
         if not self._suits_onednn(x):
-            y = functional.linear(x, kernel.to(x.dtype).T, bias.to(x.dtype))
+            y = functional.linear(x, kernel.to(x.dtype).T, None if bias is None else bias.to(x))
         elif torch.is_grad_enabled():
             y = onednn.TrainableLinear.apply(x, kernel, bias)
         elif activation in onednn.FUSED_ACTIVATIONS:
@@ -61,7 +61,7 @@ class Kernels(plain.Kernels):
     ) -> Tensor:
         # A CPU's kernel takes half precision with float32 weights, and upcasts as it reads.
         x = x if x.is_cpu else x.float()
-        return functional.layer_norm(x, beta.shape, gamma, beta, epsilon).to(getattr(torch, dtype))
+        return functional.layer_norm(x, gamma.shape, gamma, beta, epsilon).to(getattr(torch, dtype))
 
     def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
         return [part.transpose(1, 2) for part in qkv.unflatten(-1, (3, heads, -1)).unbind(2)]
@@ -73,12 +73,13 @@ class Kernels(plain.Kernels):
         self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
     ) -> Tensor:
         dtype, queries = query.dtype, query.shape[2]
+        bias = prepared(pattern, dtype, lambda: _as_bias(pattern, query))
         if query.is_cpu and (dropout or dtype == torch.bfloat16) and queries > _FEW_QUERIES:
             # On a CPU torch's own kernel has no dropout, and has under half this speed in bfloat16.
-            bias = prepared(pattern, dtype, lambda: _as_bias(pattern.mask, dtype))
             scores = torch.add(bias, query @ key.mT, alpha=1 / math.sqrt(query.shape[-1]))
             return self.dropout(scores.softmax(-1), dropout, None) @ value
-        return functional.scaled_dot_product_attention(query, key, value, pattern.mask, dropout)
+        mask = None if pattern.mask is None and pattern.bias is None else bias
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout)
 
     def dropout(self, x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
         if not rate or not x.is_cpu:
@@ -109,8 +110,9 @@ class Kernels(plain.Kernels):
         return is_supported and x.numel() > 0 and not torch.compiler.is_compiling()
 
 
-def _as_bias(mask: Tensor, dtype: Any) -> Tensor:
-    return (torch.zeros(()) if mask is None else torch.where(mask, 0.0, -math.inf)).to(dtype)
+def _as_bias(pattern: Any, like: Tensor) -> Tensor:
+    bias = like.new_zeros(()) if pattern.bias is None else pattern.bias.to(like.dtype)
+    return bias if pattern.mask is None else torch.where(pattern.mask, bias, -math.inf)
 
 
 class _LargeLookup(torch.autograd.Function):

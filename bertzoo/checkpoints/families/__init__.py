@@ -5,12 +5,12 @@ from bertzoo.checkpoints.families.bert import BERT
 from bertzoo.checkpoints.families.distilbert import DISTILBERT
 from bertzoo.checkpoints.families.electra import ELECTRA
 from bertzoo.checkpoints.families.family import Family
-from bertzoo.checkpoints.families.gpt import GPT
-from bertzoo.checkpoints.families.roberta import ROBERTA, XLM_ROBERTA
+from bertzoo.checkpoints.families.gpt import GPT, GPT2
+from bertzoo.checkpoints.families.modernbert import MODERNBERT
+from bertzoo.checkpoints.families.mpnet import MPNET
+from bertzoo.checkpoints.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 
-FAMILIES = {
-    family.model_type: family
-    for family in (BERT, ROBERTA, XLM_ROBERTA, ALBERT, ELECTRA, DISTILBERT, GPT)
-}
+_ENCODERS = (BERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, ALBERT, ELECTRA, DISTILBERT, MPNET, MODERNBERT)
+FAMILIES = {family.model_type: family for family in (*_ENCODERS, GPT, GPT2)}
 
 __all__ = ["FAMILIES", "Family"]

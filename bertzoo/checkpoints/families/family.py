@@ -1,5 +1,6 @@
 """The table that maps a model family's checkpoints to our config and weights."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,13 +31,24 @@ class Family:
     kernels_out_first: bool = True  # as torch.nn.Linear stores them, and therefore every head
     # A name above: what it is called in a sequence classifier, if that differs.
     in_classifier: dict[str, str] = field(default_factory=dict)
+    classifier_has_bias: bool = True  # in their sequence classifier. Ours always has one.
+    normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict  # a config.json, to the keys above
 
     def class_for(self, task: str) -> str:
         return self.classes.get(task, self.classes["backbone"])
 
     @property
-    def pooler(self) -> str:
-        return str(self.backbone.get("pooler", "pooler"))
+    def pooler(self) -> tuple[str, ...]:
+        """Their names for the pooler's layers."""
+        return tuple(str(it) for ours, it in self.backbone.items() if ours.startswith("pooler"))
+
+    def heads_among(self, names: Collection[str]) -> set[str]:
+        """The heads that these tensors are of. A layer that the pooler shares proves nothing."""
+        return {
+            ours.partition(".")[0]
+            for ours, theirs in self.heads.items()
+            if theirs not in self.pooler and any(name.startswith(theirs) for name in names)
+        }
 
     def stored_name(self, name: str, architecture: str) -> str:
         """What a file for this transformers class calls one of the table's tensors."""
@@ -45,7 +57,7 @@ class Family:
             return f"{self.in_classifier[layer]}.{kind}"
         # Where a family's backbone has no pooler, ours is a part of their head.
         is_head = name.startswith((*self.heads.values(), GENERATOR)) or (
-            layer == self.pooler and not self.defaults.get("pooler", True)
+            layer in self.pooler and not self.defaults.get("pooler", True)
         )
         return name if is_head or architecture == self.classes["backbone"] else self.prefix + name
 

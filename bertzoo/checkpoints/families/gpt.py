@@ -1,5 +1,8 @@
-"""GPT-1: causal attention, no segment embeddings, and no layer norm on the embeddings."""
+"""GPT-1: causal attention, no segments, and no norm on the embeddings. GPT-2 is pre-norm too."""
 
+from dataclasses import replace
+
+from bertzoo.checkpoints.families.bert import BERT
 from bertzoo.checkpoints.families.family import TASK_HEADS, Family
 
 GPT = Family(
@@ -48,4 +51,36 @@ GPT = Family(
     tied={"lm_head.weight": "tokens_embed.weight"},
     buffers=r"position_ids|h\.\d+\.attn\.bias",
     kernels_out_first=False,
+)
+
+GPT2 = replace(
+    GPT,
+    model_type="gpt2",
+    defaults=GPT.defaults | {"vocab_size": 50257, "max_positions": 1024, "pre_norm": True},
+    activations=BERT.activations,
+    classes={
+        "backbone": "GPT2Model",
+        "generation": "GPT2LMHeadModel",
+        "classification": "GPT2ForSequenceClassification",
+        "regression": "GPT2ForSequenceClassification",
+        "tagging": "GPT2ForTokenClassification",
+        "question-answering": "GPT2ForQuestionAnswering",
+    },
+    config=GPT.config | {"activation": "activation_function", "intermediate_size": "n_inner"},
+    required={
+        "add_cross_attention": False,
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+    },
+    ignored=f"{GPT.ignored} reorder_and_upcast_attn",
+    backbone=GPT.backbone
+    | {
+        "embeddings.tokens": "wte.weight",
+        "embeddings.positions": "wpe.weight",
+        "final_norm": "ln_f",
+    },
+    tied={"lm_head.weight": "wte.weight"},
+    buffers=r"h\.\d+\.attn\.(masked_)?bias",
+    in_classifier={"classifier": "score"},
+    classifier_has_bias=False,
 )

@@ -1,4 +1,4 @@
-"""RoBERTa and XLM-R: BERT without next sentence prediction. Positions start after the pad id."""
+"""RoBERTa: BERT without next sentence prediction, and with positions after the pad id."""
 
 from dataclasses import replace
 
@@ -25,3 +25,4 @@ ROBERTA = replace(
 )
 
 XLM_ROBERTA = replace(ROBERTA, model_type="xlm-roberta", classes=classes("XLMRoberta"))
+CAMEMBERT = replace(ROBERTA, model_type="camembert", classes=classes("Camembert"))
