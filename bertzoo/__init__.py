@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bertzoo import backbones, layers, presets, tasks
     from bertzoo import plot as plot
     from bertzoo.checkpoints.keras_nlp import to_keras_nlp
+    from bertzoo.distillation import distill
     from bertzoo.onnx_export import export_onnx
     from bertzoo.tasks import Siamese
     from bertzoo.training.replicas import distribute
@@ -20,6 +21,7 @@ __all__ = [
     "Corpus",
     "Siamese",
     "backbones",
+    "distill",
     "distribute",
     "export_onnx",
     "layers",
@@ -30,6 +32,7 @@ __all__ = [
 ]
 _HOMES = {
     "Siamese": "bertzoo.tasks",
+    "distill": "bertzoo.distillation",
     "distribute": "bertzoo.training.replicas",
     "export_onnx": "bertzoo.onnx_export",
     "to_keras_nlp": "bertzoo.checkpoints.keras_nlp",

@@ -8,7 +8,7 @@ from bertzoo.backbones import Transformer
 from bertzoo.backbones.saving import check_weights
 from bertzoo.baselines.assembly import assemble_recurrent
 from bertzoo.baselines.checkpoint import RecurrentCheckpoint
-from bertzoo.checkpoints import keras_nlp
+from bertzoo.checkpoints import keras_nlp, peft_adapters
 from bertzoo.checkpoints.assembly import assemble
 from bertzoo.checkpoints.checkpoint import Checkpoint, read_keras_file, write_folder
 from bertzoo.checkpoints.families import Family
@@ -30,6 +30,8 @@ def read_checkpoint(source: Any, revision: str | None = None, weights: bool = Tr
     files = Files(source, revision)
     if preset := files.keras_nlp_preset():
         return keras_nlp.read_preset(*preset)
+    if not files.preset and files.get(peft_adapters.CONFIG_FILE):
+        return peft_adapters.read_adapter(files, weights)
     return RecurrentCheckpoint.find(files) or Checkpoint.from_files(files, weights)
 
 
@@ -51,9 +53,11 @@ def model_from(checkpoint: AnyCheckpoint, *arguments: Any) -> Task:
     return assemble_recurrent(checkpoint, *arguments)
 
 
-def write_checkpoint(model: Task, folder: Path) -> None:
+def write_checkpoint(model: Task, folder: Path, adapter: bool = False) -> None:
     check_weights(model)
-    if isinstance(model.backbone, Transformer):
+    if adapter:
+        peft_adapters.write_adapter(model.product(), folder)
+    elif isinstance(model.backbone, Transformer):
         write_folder(model.product(), folder)
     else:
         RecurrentCheckpoint.from_model(model.product(), model.name).write(folder)

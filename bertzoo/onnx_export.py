@@ -36,7 +36,7 @@ def export_onnx(model: Task, folder: AnyPath) -> None:
         checkpoint.settings["bertzoo"] | model.options | {"weights_digest": weights_digest(model)}
     )
     settings = checkpoint.settings | {"bertzoo": ours}
-    if model.compute_dtype != "float32":
+    if model.compute_dtype != "float32" or getattr(model.backbone.config, "lora_rank", None):
         model = model_from(checkpoint, None, "float32", True, {})
     texts = {
         "config.json": json.dumps(settings, indent=2, ensure_ascii=False),

@@ -34,7 +34,7 @@ def load(
             this hardware. By default, Keras's global policy. "int8" is for PyTorch on a CPU.
         weights: False gives fresh weights, and lets options such as `num_layers` set the size.
         revision: A branch, tag or commit on the hub.
-        options: `max_length`, `tokenizer`, `add_tokens`, `dropout`, and the task's own.
+        options: `max_length`, `tokenizer`, `add_tokens`, `dropout`, `lora`, and the task's own.
     """
     from bertzoo.backends.hardware import choose_policy
     from bertzoo.checkpoints.checkpoint import Checkpoint, read_keras_file
@@ -90,11 +90,12 @@ def tokenizer(source: Any) -> Tokenizer:
     return read_checkpoint(source).tokenizer()
 
 
-def save(model: "Task", folder: AnyPath) -> None:
+def save(model: "Task", folder: AnyPath, *, adapter: bool = False) -> None:
     """Write a Hugging Face folder that `load` and transformers open, or else a `.keras` file.
 
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An
     embedder's folder opens in sentence-transformers too, and a `Siamese` saves its embedder's.
+    LoRA's adapters are merged into a folder's weights. `adapter` saves them alone, for peft.
     """
     from bertzoo.backends.distribution import distribution
     from bertzoo.loading import write_checkpoint
@@ -102,9 +103,11 @@ def save(model: "Task", folder: AnyPath) -> None:
 
     check_is_task(model)
     if is_keras_file(folder):
+        if adapter:
+            raise ValueError("An adapter is saved as a folder, and not as a .keras file.")
         model.save(folder)
     elif not distribution.replicas().process:  # of several processes, the first writes
-        write_checkpoint(model, Path(folder).expanduser())
+        write_checkpoint(model, Path(folder).expanduser(), adapter)
 
 
 def _is_plain_file(source: Any) -> bool:

@@ -136,7 +136,7 @@ def test_an_earlier_models_token_files_do_not_change_a_saved_one(pretrained, tmp
         ("config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapaneseTokenizer"),
         ("tokenizer_config.json", {"tokenizer_class": "PhobertTokenizer"}, "PhobertTokenizer"),
         ("tokenizer_config.json", {"split_special_tokens": True}, "split_special_tokens"),
-        ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),
+        ("adapter_config.json", {"peft_type": "IA3"}, "peft_type=.IA3"),
         ("config.json", {"is_causal": True}, "is_causal"),
         ("config.json", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("config.json", {"transformers_weights": "best.safetensors"}, "transformers_weights"),

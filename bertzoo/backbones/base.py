@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from bertzoo.backbones import saving
+from bertzoo.backbones.provenance import Provenance
 from bertzoo.backends import Tensor
 from bertzoo.layers import Projection
 from bertzoo.storage import FORMAT_VERSION, check_format_version
@@ -38,6 +39,7 @@ class BackboneModel(keras.Model):
         self.attention_shape = 0, 0  # how many layers have attention maps, and how many each
         self.recompute = False  # whether training uses gradient checkpointing
         self.was_trained = False  # `fit` sets it, and it is saved
+        self.provenance = Provenance()
 
     @property
     def trained(self) -> bool:
@@ -153,6 +155,7 @@ class BackboneModel(keras.Model):
             "trainable": self.trainable,
             "frozen": [layer.name for layer in self.layers if not layer.trainable],
             "dtype": self.dtype_policy.name,
+            "provenance": self.provenance.public(),
         }
 
     @classmethod
@@ -160,7 +163,9 @@ class BackboneModel(keras.Model):
         check_format_version(config["format_version"])
         sizes = cls.config_class(**config["config"])
         model = cls(sizes, name=config["name"], dtype=config["dtype"])
-        model.trainable = config["trainable"]
+        model.provenance = Provenance(**config.get("provenance", {}))
+        if not config["trainable"]:  # setting it to True would thaw the weights under adapters
+            model.trainable = False
         for name in config["frozen"]:
             model.get_layer(name).trainable = False
         return model

@@ -49,6 +49,8 @@ class TransformerConfig:
     pooler_input: str = "cls"  # or the "mean" of the tokens
     pooler_in_heads: bool = False  # whether it has a norm, and is under the heads on tokens too
 
+    lora_rank: int | None = None  # of attention's adapters, which then train in place of the rest
+
     @property
     def embedding_width(self) -> int:
         """The width of a token's embedding."""

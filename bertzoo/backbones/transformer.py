@@ -69,7 +69,13 @@ class Transformer(BackboneModel):
             )
         if config.pooler:
             self.pooler = _pooler(config, dtype=self.dtype_policy, name="pooler")
+        for attention in (block.attention for block in self.blocks):
+            attention.qkv.lora_rank = attention.out.lora_rank = config.lora_rank
         self.build()
+        if config.lora_rank:
+            for part in (each for each in self.layers if each.name != "pooler"):
+                for weight in part.weights:
+                    weight.trainable = weight.name in ("a", "b")
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:

@@ -16,6 +16,7 @@ from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import UntrainedWarning, check_choice, did_you_mean, warn
 from bertzoo.tasks import TASKS, Classification, Regression, Task
 from bertzoo.tasks.fine_tuning import FineTuning
+from bertzoo.text.inputs import check_count
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.vocabularies import with_task_tokens, with_words
 
@@ -25,6 +26,7 @@ _FIELDS = [
     *("embedding_size", "max_positions", "num_segments", "norm_epsilon", "initializer_range"),
     *("dropout", "attention_dropout", "embedding_dropout", "classifier_dropout"),
 ]
+_OTHER_OPTIONS = [*_FIELDS, "add_tokens", "lora"]
 
 
 def assemble(
@@ -39,6 +41,11 @@ def assemble(
     origin, family = checkpoint.origin, checkpoint.family
     stored = read_config(checkpoint.settings, family, origin)
     add_tokens = options.pop("add_tokens", None)
+    if (rank := options.pop("lora", None)) is not None:
+        check_count("lora", rank)
+        if options.get("freeze") or not weights:
+            raise ValueError("`lora` adapts trained weights: not with `freeze` or weights=False.")
+    is_as_stored = not (options or add_tokens)
     changes = {name: options.pop(name) for name in _FIELDS if name in options}
     if tokenizer and not weights:
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
@@ -47,7 +54,7 @@ def assemble(
     if task == "pretraining":
         task, options = _own_objective(checkpoint, config, options)
     if task is not None:
-        task_class(task, options, [*_FIELDS, "add_tokens"])  # fail before the download
+        task_class(task, options, _OTHER_OPTIONS)  # fail before the download
 
     modules = checkpoint.modules() if checkpoint.modules and task in (None, "embedding") else None
     tokenizer = tokenizer or checkpoint.tokenizer()
@@ -70,7 +77,7 @@ def assemble(
             f"{origin} is a {trained_task}, whose head bertzoo does not have. "
             'Pass task="backbone" for the rest of it.'
         )
-    cls = task_class(task or trained_task, options, [*_FIELDS, "add_tokens"])
+    cls = task_class(task or trained_task, options, _OTHER_OPTIONS)
     options = {name: value for name, value in options.items() if value is not None}
     if config.num_layers < stored.num_layers:
         tensors = adapting.first_layers(tensors, family, config.num_layers)
@@ -94,7 +101,7 @@ def assemble(
     pooler = needs_pooler = bool(family.pooler) and cls.uses_pooler(options, config)
     if pooler is None:
         pooler = f"{family.pooler[0]}.weight" in tensors if weights else stored.pooler
-    config = dataclasses.replace(config, pooler=pooler)
+    config = dataclasses.replace(config, pooler=pooler, lora_rank=rank)
     limit = min(grown.max_length, config.max_positions) if max_length is None else max_length
     backbone = Transformer(config, blank=weights, dtype=policy, name="backbone")
     model = cls(backbone, grown.with_max_length(limit), **options)
@@ -103,6 +110,18 @@ def assemble(
             model.embedder_pooling = _embedder_pooling(checkpoint, trained_options)
         fill_weights(model, family, tensors, origin)
         backbone.was_trained = checkpoint.settings.get("bertzoo", {}).get("trained", False)
+        backbone.provenance = dataclasses.replace(checkpoint.provenance)
+        if not (is_as_stored and cls.task == trained_task):
+            backbone.provenance.recipe, backbone.provenance.scores = None, {}
+        if (config.vocab_size, config.num_layers) != (stored.vocab_size, stored.num_layers):
+            backbone.provenance.frozen_weights = None
+        if (
+            rank
+            and pooler
+            and (not needs_pooler or config.sentence_task)
+            and backbone.pooler.trained
+        ):
+            backbone.pooler.trainable = False  # elsewhere it is a part of the head
         parts = model.heads | ({"pooler": backbone.pooler} if needs_pooler else {})
         warn_of_new_parts(parts, origin)
     return model

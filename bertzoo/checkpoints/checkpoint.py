@@ -7,14 +7,15 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import safetensors.numpy
 
-from bertzoo.checkpoints import sentence_modules
+from bertzoo.backbones.provenance import Provenance
+from bertzoo.checkpoints import model_card, sentence_modules
 from bertzoo.checkpoints.adapting import generator_tensors
 from bertzoo.checkpoints.families import FAMILIES, Family
 from bertzoo.checkpoints.files import Files
@@ -26,7 +27,7 @@ from bertzoo.checkpoints.settings import (
     read_config,
     write_settings,
 )
-from bertzoo.checkpoints.tensors import Tensors, read_tensors
+from bertzoo.checkpoints.tensors import Tensors, open_tensors, table_names
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import export_weights
 from bertzoo.storage import AnyPath, check_writable, replacing_files
@@ -46,6 +47,7 @@ class Checkpoint:
     tokenizer: Callable[[], Tokenizer]
     modules: Callable[[], SentenceModules] | None = None  # if it is a sentence embedder
     cross_encoder: Callable[[], SentenceModules] | None = None  # if it lists a reranker's modules
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def from_files(cls, files: Files, weights: bool) -> Self:
@@ -65,11 +67,6 @@ class Checkpoint:
                     cross_encoder = functools.partial(sentence_modules.read_cross_encoder, outer)
                 else:
                     modules = functools.partial(sentence_modules.read_modules, outer)
-            if weights and not files.preset and files.get("adapter_config.json"):
-                raise ValueError(
-                    f"{files.name} has a PEFT adapter (adapter_config.json), which bertzoo does "
-                    "not apply. Merge it with peft's merge_and_unload, and save that elsewhere."
-                )
             if not (settings := files.json("config.json")):
                 raise FileNotFoundError(
                     f"{files.name} has no config.json, so it is not a saved model."
@@ -81,10 +78,11 @@ class Checkpoint:
             outer.name,
             family,
             settings,
-            lambda: read_tensors(files, family),
+            lambda: table_names(open_tensors(files), family, files.name),
             lambda: read_tokenizer(files),
             modules,
             cross_encoder,
+            _provenance(outer, settings),
         )
 
     @classmethod
@@ -95,7 +93,9 @@ class Checkpoint:
             dense = {name: tensors.pop(name) for name in list(tensors) if name.startswith("dense.")}
             modules = functools.partial(SentenceModules, model.options, dense)
         settings = write_settings(model, family)
-        return cls(origin, family, settings, lambda: tensors, lambda: model.tokenizer, modules)
+        provenance = Provenance(**model.backbone.provenance.public())
+        tensors_and_tokenizer = (lambda: tensors), (lambda: model.tokenizer)
+        return cls(origin, family, settings, *tensors_and_tokenizer, modules, None, provenance)
 
     def with_generator(self, other: Self) -> tuple[Self, dict[str, int]]:
         """This ELECTRA with the weights of a published generator, and that one's sizes."""
@@ -108,6 +108,14 @@ class Checkpoint:
                 raise ValueError(f"{other.origin} and {self.origin} differ in their {name}.")
         both = replace(self, tensors=lambda: self.tensors() | generator_tensors(other.tensors()))
         return both, {name: getattr(config, name) for name in GENERATOR_SIZES}
+
+
+def _provenance(files: Files, settings: Settings) -> Provenance:
+    stored = settings.get("bertzoo", {}).get("provenance", {})
+    if files.hub_id:
+        license = files.preset.license if files.preset else stored.get("license")
+        stored = stored | {"base_model": files.hub_id, "license": license}
+    return Provenance(**stored, frozen_weights=files.address)
 
 
 def write_folder(model: Task, folder: Path) -> None:
@@ -134,7 +142,7 @@ def write_folder(model: Task, folder: Path) -> None:
         }
     elif isinstance(model, Regression) and model.prompts:
         texts |= sentence_modules.cross_encoder_files(model)
-    write_files(folder, settings, texts, weights)
+    write_files(folder, settings, texts | model_card.card_file(model, folder), weights)
 
 
 def write_files(
@@ -142,7 +150,14 @@ def write_files(
 ) -> None:
     """config.json, other text files, and files of tensors: all of them or none."""
     check_can_save_to(folder)
-    texts = texts | {"config.json": json.dumps(settings, indent=2, ensure_ascii=False)}
+    write_atomically(folder, texts | {"config.json": as_json(settings)}, weights)
+
+
+def as_json(settings: Settings) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False)
+
+
+def write_atomically(folder: Path, texts: dict[str, str], weights: dict[str, Any]) -> None:
     # An earlier embedder's list of modules would make this model look like one.
     with replacing_files(folder, remove={sentence_modules.MODULES_FILE} - texts.keys()) as draft:
         for name, text in texts.items():
@@ -153,7 +168,7 @@ def write_files(
                 safetensors.numpy.save_file(tensors, draft / name, {"format": "pt"})
             except safetensors.SafetensorError as error:
                 raise OSError(f"Could not write the weights to {folder}: {error}") from None
-            shutil.copymode(draft / "config.json", draft / name)  # it is born private
+            shutil.copymode(draft / next(iter(texts)), draft / name)  # it is born private
 
 
 def read_keras_file(source: AnyPath) -> Task:

@@ -38,6 +38,15 @@ class Files:
         else:
             raise FileNotFoundError(f"There is no folder {source}.")
 
+    @property
+    def hub_id(self) -> str | None:
+        return self._repository
+
+    @property
+    def address(self) -> tuple[str, str | None]:
+        """What finds these files again from anywhere: an id and a revision, or a full path."""
+        return self._repository or str(self._folder.resolve()), self._revision
+
     def within(self, subfolder: str) -> "Files":
         if not subfolder:
             return self

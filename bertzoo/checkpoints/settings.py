@@ -17,7 +17,7 @@ Settings = dict[str, Any]
 _MULTI_LABEL = "multi_label_classification"
 _LIKE_DROPOUT = ("embedding_dropout", "classifier_dropout")  # where they are None
 _ACTIVATIONS = ("activation", "pooler_activation", "token_head_activation")
-_NOT_OPTIONS = ("format_version", "class", "task", "trained")
+_NOT_OPTIONS = ("format_version", "class", "task", "trained", "provenance")
 SCORE_ACTIVATIONS = {
     "linear": "torch.nn.modules.linear.Identity",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
@@ -170,6 +170,7 @@ def write_settings(model: Task, family: Family) -> Settings:
             "class": family.class_for(task),
             "task": model.task,
             "trained": model.backbone.trained,
+            "provenance": model.backbone.provenance.public(),
             # An embedder's are in sentence-transformers' files, which that library keeps current.
             **({} if model.task == "embedding" else model.options),
         },

@@ -15,17 +15,18 @@ from bertzoo.checkpoints.files import Files
 
 Tensors = dict[str, Callable[[], np.ndarray]]
 
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 
-def read_tensors(files: Files, family: Family) -> Tensors:
+def table_names(stored: Tensors, family: Family, origin: str) -> Tensors:
     """The tensors by their names in the family's tables, whichever naming the file uses."""
     tensors: Tensors = {}
-    for stored_name, read in open_tensors(files).items():
+    for stored_name, read in stored.items():
         name = stored_name.removeprefix(family.prefix)
         name = re.sub(r"(gamma|beta)$", lambda old: _OLD_SUFFIXES[old[0]], name)
         if name in tensors:
-            raise ValueError(f"{files.name} holds the weight {name} twice.")
+            raise ValueError(f"{origin} holds the weight {name} twice.")
         if not re.fullmatch(family.buffers, name):
             tensors[name] = read
     for usual, special in family.in_classifier.items():  # replaces any unused pooler
@@ -41,13 +42,14 @@ def read_tensors(files: Files, family: Family) -> Tensors:
     return tensors
 
 
-def open_tensors(files: Files) -> Tensors:
+def open_tensors(files: Files, names: tuple[str, str] = _WEIGHT_FILES) -> Tensors:
     """The tensors by the names that they are stored under."""
-    return {name: read for path in _weight_files(files) for name, read in _open(path).items()}
+    paths = _weight_files(files, names)
+    return {name: read for path in paths for name, read in _open(path).items()}
 
 
-def _weight_files(files: Files) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
+def _weight_files(files: Files, names: tuple[str, str]) -> list[Path]:
+    for name in names:
         if path := files.get(name):
             return [path]
         if index := files.json(f"{name}.index.json"):
@@ -55,7 +57,7 @@ def _weight_files(files: Files) -> list[Path]:
             if missing := sorted(shard for shard, path in shards.items() if not path):
                 raise FileNotFoundError(f"{files.name} lacks {', '.join(missing)}.")
             return [path for path in shards.values() if path]
-    raise FileNotFoundError(f"{files.name} has no model.safetensors or pytorch_model.bin.")
+    raise FileNotFoundError(f"{files.name} has no {' or '.join(names)}.")
 
 
 def _open(path: Path) -> Tensors:

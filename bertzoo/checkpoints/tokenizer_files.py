@@ -22,8 +22,9 @@ from bertzoo.text.vocabularies import SPECIAL_TOKENS, byte_bpe, word_bpe, word_p
 _ANGLED = dict(zip(SPECIAL_TOKENS, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
 
 
-def read_tokenizer(files: Files) -> Tokenizer:
-    settings = TokenizerSettings(files)
+def read_tokenizer(files: Files, config: dict[str, Any] | None = None) -> Tokenizer:
+    """`config` is for an adapter's folder, which has no config.json."""
+    settings = TokenizerSettings(files, config)
     named = settings.special_tokens
     if definition := files.json("tokenizer.json"):
         engine = _parse(definition, files.name)

@@ -40,8 +40,8 @@ Token = str | dict[str, Any]
 class TokenizerSettings:
     """From tokenizer_config.json, config.json, special_tokens_map.json and added_tokens.json."""
 
-    def __init__(self, files: Files) -> None:
-        self._origin, self._config = files.name, files.json("config.json") or {}
+    def __init__(self, files: Files, config: dict[str, Any] | None = None) -> None:
+        self._origin, self._config = files.name, config or files.json("config.json") or {}
         self._stated = stated = files.json("tokenizer_config.json") or {}
         self._family = FAMILIES.get(self._config.get("model_type", "bert"))
         name = stated.get("tokenizer_class") or self._config.get("tokenizer_class")

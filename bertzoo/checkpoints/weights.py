@@ -16,31 +16,33 @@ _SUFFIXES = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bia
 _IN_BACKBONE = ("embeddings.", "encoder.", "transformer.", "h.", "layers.")
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     """One of our weights, and the stored tensors that it is made of."""
 
     part: str  # "encoder", "pooler" or the name of a head
     weight: keras.Variable
     names: list[str]
     transposed: bool
+    adapter: Any = None  # LoRA's, on a kernel
 
 
 def export_weights(model: Task, family: Family) -> Tensors:
-    def read(link: _Link, index: int) -> np.ndarray:
+    def read(link: Link, index: int) -> np.ndarray:
         value = keras.ops.convert_to_numpy(link.weight.value)
+        value = value if link.adapter is None else value + link.adapter.change()
         parts = np.split(value.T if link.transposed else value, len(link.names))
         return np.ascontiguousarray(parts[index])
 
     return {
         name: functools.partial(read, link, index)
-        for link in _links(model, family)
+        for link in links_of(model, family)
         for index, name in enumerate(link.names)
     }
 
 
 def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> None:
     """Fill each weight once, or name it. Only a whole head or pooler may be absent."""
-    links = list(_links(model, family))
+    links = list(links_of(model, family))
     present = {link.part for link in links if any(name in tensors for name in link.names)}
     present -= {"masked_token_head"} - family.heads_among(tensors)
     reads_pooler = model.uses_pooler(model.options, model.backbone.config)
@@ -63,7 +65,7 @@ def fill_weights(model: Task, family: Family, tensors: Tensors, origin: str) -> 
         warn(f"These weights of {origin} are unknown and were left out: {', '.join(unused)}.")
 
 
-def _joined(link: _Link, tensors: Tensors, origin: str) -> np.ndarray:
+def _joined(link: Link, tensors: Tensors, origin: str) -> np.ndarray:
     rows, *rest = link.weight.shape[::-1] if link.transposed else link.weight.shape
     expected, parts = (rows // len(link.names), *rest), []
     for name in link.names:
@@ -78,7 +80,7 @@ def _joined(link: _Link, tensors: Tensors, origin: str) -> np.ndarray:
     return joined.T if link.transposed else joined
 
 
-def _links(model: Task, family: Family) -> Iterator[_Link]:
+def links_of(model: Task, family: Family) -> Iterator[Link]:
     for path, found, names in _walk(model.backbone, family.backbone):
         part = "pooler" if path.startswith("pooler") else "encoder"
         yield from _weights_of(found, part, names, family.kernels_out_first)
@@ -100,17 +102,19 @@ def _walk(owner: Any, table: Mapping[str, Any]) -> Iterator[tuple[str, Any, list
                 yield path, found, [name.format(index) for name in np.ravel(theirs).tolist()]
 
 
-def _weights_of(found: Any, part: str, names: list[str], out_first: bool = True) -> list[_Link]:
+def _weights_of(found: Any, part: str, names: list[str], out_first: bool = True) -> list[Link]:
     if not isinstance(found, keras.Layer):
-        return [_Link(part, found, names, transposed=False)]
+        return [Link(part, found, names, transposed=False)]
     return [
-        _Link(
+        Link(
             part,
             weight,
             [f"{name}.{_SUFFIXES[weight.name]}" for name in names],
             transposed=out_first and weight.name == "kernel",
+            adapter=getattr(found, "adapter", None) if weight.name == "kernel" else None,
         )
         for weight in found.weights
+        if weight.name in _SUFFIXES
     ]
 
 

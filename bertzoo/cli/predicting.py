@@ -114,7 +114,7 @@ def _zero_shot(model: Any, labels: str, template: Any, top_k: Any, x: list[Any])
         raise ValueError(
             "--labels takes single texts. Check the quotes, or choose one with --text."
         )
-    names = [name.strip() for name in labels.split(",")]
+    names = [name.strip() for name in labels.split(",") if name.strip()]
     return as_records(model.zero_shot(x, names, template, top_k))
 
 

@@ -51,6 +51,9 @@ def train(
     num_layers: Annotated[int | None, Option(min=1, help="Take only the first so many.")] = None,
     balance: Annotated[bool, Option("--balance", help="Weigh all labels alike.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train the head alone.")] = False,
+    lora: Annotated[
+        int | None, Option(min=1, help="Train adapters of this rank, such as 8.")
+    ] = None,
     layer_mix: Annotated[bool, Option("--layer-mix", help="Learn a mix of all layers.")] = False,
     embeddings: Annotated[
         str | None, Option(help="For a BiLSTM: a text file of word vectors, or an ELMo.")
@@ -80,6 +83,7 @@ def train(
     given: dict[str, Any] = {
         "freeze": freeze or None,
         "layer_mix": layer_mix or None,
+        "lora": lora,
         "pooling": pooling,
         "both_orders": both_orders,
         "lm_weight": lm_weight,
@@ -114,7 +118,7 @@ def train(
         has_embedder = getattr(tuned, "embedder_pooling", None) and not (
             data.reader.pair or old_run
         )
-        validation_share = 0 if has_embedder and len(x) < FEW_FOR_A_LABEL * labels else 0.1
+        validation_share = 0 if has_embedder and len(x) < FEW_FOR_A_LABEL * (labels or 4) else 0.1
     if not held and (aside := choose_held_out(kind, x, y, validation_share, seed)):
         run.say(f"Holding out {len(aside):,} examples for validation.")
         kept = [at for at in range(len(x)) if at not in aside]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bertzoo.text.inputs import is_multi_hot
+from bertzoo.text.inputs import are_soft_labels, is_multi_hot
 
 
 def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) -> set[int]:
@@ -40,6 +40,8 @@ def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) ->
 
 
 def _label_lists(y: list[Any]) -> list[list[Any]]:
+    if are_soft_labels(y):
+        return [[np.argmax(row)] for row in y]
     if is_multi_hot(y):
         return [np.flatnonzero(row).tolist() for row in y]
     lists = [sorted(row, key=str) if isinstance(row, set) else row for row in y]

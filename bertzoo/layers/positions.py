@@ -39,7 +39,7 @@ class RelativePositionBias(Sublayer):
         self.buckets = self.add_weight(shape, normal(self.stddev), name="buckets", autocast=False)
 
     def call(self, token_ids: Tensor) -> Tensor:
-        """(B, L) to (1, N, L, L). A packed text's tokens are side by side, so one row serves all."""
+        """(B, L) to (1, N, L, L). A packed text's tokens are adjacent, so one row serves all."""
         columns = row_positions(token_ids)
         distance = ops.clip(columns[:, None, :] - columns[:, :, None], -_FARTHEST, _FARTHEST)
         by_distance = kernels.gather(self.buckets.value, ops.convert_to_tensor(_buckets()))

@@ -7,6 +7,7 @@ import keras
 from bertzoo.backends import Tensor
 from bertzoo.backends.kernels import kernels
 from bertzoo.layers.base import InputShape, Sublayer
+from bertzoo.layers.lora import LowRankAdapter
 
 
 def normal(stddev: float) -> Any:
@@ -29,6 +30,7 @@ class Projection(Sublayer):
         super().__init__(**kwargs)
         self.units, self.stddev, self.activation = units, stddev, activation
         self.use_bias = use_bias
+        self.lora_rank: int | None = None  # set before it is built, to add a low-rank adapter
         self.int8 = False  # whether it is quantized as it runs. The stored weights stay float32.
 
     def build(self, x_shape: InputShape) -> None:
@@ -39,16 +41,24 @@ class Projection(Sublayer):
         )
         if self.use_bias:
             self.bias = self.add_weight(shape[1:], "zeros", name="bias", autocast=False)
+        if self.lora_rank:
+            self.adapter = LowRankAdapter(self.lora_rank, self.units, dtype=self.dtype_policy)
+            self.adapter.build(x_shape)
 
     def kernel_initializer(self) -> Any:
         """The initializer of the kernel."""
         return normal(self.stddev)
 
     def call(self, x: Tensor) -> Tensor:
+        if self.lora_rank:
+            return kernels.activate(self._linear(x) + self.adapter(x), self.activation)
+        return self._linear(x, self.activation)
+
+    def _linear(self, x: Tensor, activation: str | None = None) -> Tensor:
         weights = self.kernel.value, self.bias.value if self.use_bias else None
         if self.int8 and kernels.linear_int8:
-            return kernels.activate(kernels.linear_int8(x, *weights), self.activation)
-        return kernels.linear(x, *weights, self.activation)
+            return kernels.activate(kernels.linear_int8(x, *weights), activation)
+        return kernels.linear(x, *weights, activation)
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:
         return (*x_shape[:-1], self.units)

@@ -18,13 +18,21 @@ from bertzoo.layers import Classifier
 from bertzoo.layers.pooling import POOLINGS
 from bertzoo.tasks.fine_tuning import FineTuning
 from bertzoo.tasks.task import register_task
-from bertzoo.text.inputs import are_pairs, as_texts, check_count, is_multi_hot, like_input, y_at
+from bertzoo.text.inputs import (
+    are_pairs,
+    are_soft_labels,
+    as_texts,
+    check_count,
+    is_multi_hot,
+    like_input,
+    y_at,
+)
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Data, Evaluation
 from bertzoo.training.examples import Examples
 from bertzoo.training.labels import Label, Labels, label_words
 from bertzoo.training.linear_probe import Probe, class_probe, value_probe
-from bertzoo.training.objectives import BinaryCrossEntropy, CrossEntropy
+from bertzoo.training.objectives import BinaryCrossEntropy, CrossEntropy, likeliest
 from bertzoo.training.plan import FEW_FOR_A_LABEL
 from bertzoo.training.rows import Rows, read_rows
 
@@ -125,14 +133,17 @@ class Classification(FineTuning):
         texts = rows.x if isinstance(rows.x, list) else self.tokenizer.decode(rows.x["token_ids"])
         odds = self.objective.predictions(self.reader.logits(windows))
         if not self.multi_label:
+            targets = likeliest(targets)
             answers = enumerate(zip(texts, targets, best_labels(odds, labels, None), strict=True))
             outcomes = [Outcome(at, text, labels[it], *found) for at, (text, it, found) in answers]
             return Report.of(outcomes, labels)
         outcomes = []
-        for at, column in np.argwhere((targets > 0) | (odds > 0.5)).tolist():
+        for at, column in np.argwhere((targets > 0.5) | (odds > 0.5)).tolist():
             label, chance = labels[column], float(odds[at, column])
             answer = (label, chance) if chance > 0.5 else (None, 1 - chance)
-            outcomes.append(Outcome(at, texts[at], label if targets[at, column] else None, *answer))
+            outcomes.append(
+                Outcome(at, texts[at], label if targets[at, column] > 0.5 else None, *answer)
+            )
         return Report.of(outcomes, labels)
 
     def _predict(self, x: Any) -> np.ndarray:
@@ -141,7 +152,7 @@ class Classification(FineTuning):
     # Training
 
     def infer_labels(self, rows: Rows) -> None:
-        is_table = self.multi_label and is_multi_hot(rows.y)
+        is_table = are_soft_labels(rows.y) or (self.multi_label and is_multi_hot(rows.y))
         self.label_set.infer([range(len(rows.y[0]))] if is_table else self._label_lists(rows.y))
 
     def infer_options(self, rows: Rows) -> None:
@@ -150,10 +161,10 @@ class Classification(FineTuning):
         self.choose_pooling(rows)
 
     def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
-        """The rows, checked and encoded. A target is a label's index, or else multi-hot."""
-        labels = self.label_set
-        if self.multi_label:  # an example with several labels takes the mean of their weights
-            targets = self._multi_hot(rows.y)
+        """The rows, checked and encoded. A target is a label's index, or else a row of them."""
+        labels, is_soft = self.label_set, are_soft_labels(rows.y)
+        if self.multi_label or is_soft:  # an example takes the mean of its labels' weights
+            targets = self._soft_labels(rows.y) if is_soft else self._multi_hot(rows.y)
             by_label, counts = labels.weights(class_weight, targets.sum(0)), targets.sum(1)
             weights = np.where(counts, targets @ by_label / np.maximum(counts, 1), 1)
         elif len(labels) < 2:
@@ -168,7 +179,8 @@ class Classification(FineTuning):
         names = list(map(label_words, labels))
         are_words = len({re.sub(r"[\W\d]", "", name) for name in names}) == len(names)
         is_few = self.takes_pairs is False and len(rows.y) < FEW_FOR_A_LABEL * len(labels)
-        if not (self.pooling in POOLINGS and are_words and is_few) or is_multi_hot(rows.y):
+        is_wanted = self.pooling in POOLINGS and are_words and is_few
+        if not is_wanted or is_multi_hot(rows.y) or are_soft_labels(rows.y):
             return rows
         self.named, weights = len(names), np.full(len(names), rows.weights.mean())
         return rows._replace(
@@ -183,7 +195,7 @@ class Classification(FineTuning):
         vectors, targets, weights = found
         if self.multi_label:
             return value_probe(vectors, _YES * (2 * targets - 1))
-        return class_probe(vectors, targets, weights, len(self.label_set), self.named)
+        return class_probe(vectors, likeliest(targets), weights, len(self.label_set), self.named)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
         wanted = "a list of labels" if self.multi_label else "one label, unless multi_label=True"
@@ -192,6 +204,16 @@ class Classification(FineTuning):
             if is_many != self.multi_label and not (isinstance(labels, list) and len(labels) == 1):
                 raise TypeError(f"{y_at(position)} is {labels!r}, but must be {wanted}.")
         return [each if self.multi_label or isinstance(each, list) else [each] for each in y]
+
+    def _soft_labels(self, y: list[Any]) -> np.ndarray:
+        for position, row in enumerate(map(np.asarray, y)):
+            fits = row.shape == (len(self.label_set),) and ((row >= 0) & (row <= 1)).all()
+            if not (fits and (self.multi_label or abs(row.sum() - 1) < 0.02)):
+                raise ValueError(
+                    f"{y_at(position)} must hold a probability for each of {self.label_set}"
+                    + ("." if self.multi_label else ", and they must add up to 1.")
+                )
+        return np.array(y, np.float32)
 
     def _multi_hot(self, y: list[Any]) -> np.ndarray:
         count = len(self.label_set)

@@ -93,14 +93,14 @@ class Embedding(Task):
 
     def call(self, inputs: dict[str, Tensor], training: bool = False, skip: int = 0) -> Tensor:
         """Float32 vectors, (B, width)."""
-        training = training and self.backbone.trainable
-        x = ops.cast(self.backbone.encode(inputs, training), "float32")
-        vectors = ops.concatenate(
-            [pool(x, inputs, mode, skip) for mode in np.ravel(self.pooling)], -1
-        )
+        vectors = self._pooled(inputs, training and self.backbone.trainable, skip)
         for layer in self.dense_layers:
             vectors = layer(vectors)
         return (unit_length(vectors) if self.normalize else vectors)[..., : self.width]
+
+    def _pooled(self, inputs: dict[str, Tensor], training: bool = False, skip: int = 0) -> Tensor:
+        x = ops.cast(self.backbone.encode(inputs, training), "float32")
+        return ops.concatenate([pool(x, inputs, mode, skip) for mode in np.ravel(self.pooling)], -1)
 
     def encode(
         self,
@@ -204,13 +204,18 @@ class Embedding(Task):
         room = int(self.tokenizer.room(False)) - taken
         return split_passages(self.tokenizer, texts, room, _PASSAGE_TOKENS)
 
-    # For `Siamese` too
+    # For `Siamese` and distillation too
 
     def vectors(self, sequences: Sequences, skip: int = 0, bar: Any = None) -> np.ndarray:
         """`encode` for texts that are tokenised already."""
         for name in self.heads:
             self.require_trained(name)
         return self.runner.per_sequence(self, sequences, self.width, bar=bar, skip=skip)
+
+    def pooled_vectors(self, texts: list[str]) -> np.ndarray:
+        """What the first of the `dense` layers reads."""
+        width = np.size(self.pooling) * self.backbone.config.hidden_size
+        return self.runner.per_sequence(self._pooled, self.sequences(texts), width)
 
     def prompt_text(self, prompt: str | None = None, name: str | None = None) -> str:
         """`prompt`, or else the one that `name` names, or else the default one."""

@@ -33,6 +33,7 @@ OBJECTIVES = {
     "sts": (2, 2, "a pair"),
     "contrastive": (2, 1024, "an anchor, a positive and any hard negatives"),
     "triplet": (3, 3, "an anchor, a positive and a negative"),
+    "vectors": (1, 1, "one text"),
 }
 _USUAL_TOP_SCORES = (1, 5, 10, 100)
 
@@ -43,7 +44,8 @@ class Siamese(Task):
 
     Args:
         objective: "nli", a softmax over (u, v, |u − v|); "sts", the squared error of the cosine;
-            "contrastive", picking each anchor's positive from the batch; or "triplet".
+            "contrastive", picking each anchor's positive from the batch; "triplet"; or "vectors",
+            the squared distance from a single text's vector to the one that `y` gives for it.
         labels: For "nli". By default, the sorted values of the first `fit`.
         score_range: For "sts", the scores that stand for cosines of 0 and 1. By default 0 and the
             first of 1, 5, 10 and 100 that covers the data.
@@ -77,8 +79,9 @@ class Siamese(Task):
             self.classifier = Classifier(0, dropout=0, name="classifier")
             self.label_set = Labels(self.classifier, 3 * embedder.width, labels)
         own = {"sts": Objective(), "triplet": objectives.Triplet(margin)}
+        own["vectors"] = objectives.SquaredDistance()
         self.objective = own.get(objective, CrossEntropy())
-        self.data = LabelledData(self, self._batches, takes_targets=objective in ("nli", "sts"))
+        self.data = LabelledData(self, self._batches, objective in ("nli", "sts", "vectors"))
         self.build()
 
     @property
@@ -123,6 +126,8 @@ class Siamese(Task):
                 return objectives.cosine(vectors)
             case "triplet":
                 return objectives.triplet_gap(vectors)
+            case "vectors":
+                return vectors[:, 0]
         return objectives.candidate_logits(vectors, text_ids, self.scale)
 
     # Data
@@ -150,6 +155,10 @@ class Siamese(Task):
             weights = weights * by_class
         elif self.kind == "sts":
             targets = self._as_cosines(as_numbers(rows.y))[:, None]
+        elif self.kind == "vectors":
+            targets, width = np.array(rows.y, np.float32), self.embedder.width
+            if targets.shape != (count, width) or not np.isfinite(targets).all():
+                raise ValueError(f"y must hold a vector of {width} finite numbers for each text.")
         elif self.kind == "triplet":
             targets = np.ones((count, 1), np.float32)  # "the positive is nearer"
         else:
@@ -176,6 +185,8 @@ class Siamese(Task):
     def _texts(self, x: Any) -> tuple[Sequences, np.ndarray]:
         """The same number of sequences for each example, and an id for each text."""
         least, most, wanted = OBJECTIVES[self.kind]
+        if self.kind == "vectors" and isinstance(x, list):
+            x = [(each,) if isinstance(each, str) else each for each in x]
         groups = as_groups(x, least, most, f"for the {self.kind} objective is {wanted}")
         if isinstance(groups, Sequences):
             text_ids = number_texts(groups.identities())
@@ -225,7 +236,8 @@ class Siamese(Task):
         if self.kind == "contrastive":
             return ops.convert_to_numpy(objectives.cosine(ops.convert_to_tensor(vectors)))[:, 0]
         outputs = self._outputs(vectors, text_ids)
-        return self.objective.predictions(outputs) if self.kind == "nli" else outputs[:, 0]
+        has_columns = self.kind in ("nli", "vectors")
+        return self.objective.predictions(outputs) if has_columns else outputs[:, 0]
 
     def get_config(self) -> dict[str, Any]:
         return {"embedder": keras.saving.serialize_keras_object(self.embedder), **self.options}

@@ -104,7 +104,7 @@ class Tagging(FineTuning):
         """The entities of a text. Under plain tags, such as parts of speech, each word is one."""
         self.require_trained("classifier")
         texts, single = as_strings(text, "text")
-        splits = self._split_texts(texts)
+        splits = self.split_texts(texts)
         found = self._entities(texts, splits, self._probabilities([each.units for each in splits]))
         return like_input(list(map(Highlighted, found, texts)), single)
 
@@ -158,7 +158,8 @@ class Tagging(FineTuning):
     def _scheme(self) -> TagScheme:
         return TagScheme(self.label_set.values)
 
-    def _split_texts(self, texts: list[str]) -> list[units.SplitText]:
+    def split_texts(self, texts: list[str]) -> list[units.SplitText]:
+        """The words, subwords or characters that get a tag each."""
         if self.characters:
             return list(map(units.split_characters, texts))
         split = units.split_subwords if self.subwords else units.split_words
@@ -229,7 +230,7 @@ class Tagging(FineTuning):
                 raise ValueError(
                     f"For spans, `labels` are tags such as O, B-PER, I-PER, not {labels}."
                 )
-            marked = rows.x, (splits := self._split_texts(rows.x)), _spans(rows)
+            marked = rows.x, (splits := self.split_texts(rows.x)), _spans(rows)
             tag_lists = [
                 scheme.tags(covered(spans, places), len(places))
                 for (places, _), spans in zip(*marked[1:], strict=True)
@@ -294,7 +295,7 @@ class Tagging(FineTuning):
 
     def _predict(self, x: Any) -> list[np.ndarray]:
         return self._probabilities(
-            [each.units for each in self._split_texts(x)] if _are_texts(x) else _sentences(x)
+            [each.units for each in self.split_texts(x)] if _are_texts(x) else _sentences(x)
         )
 
     def _probabilities(self, sentences: Any) -> list[np.ndarray]:

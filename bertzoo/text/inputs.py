@@ -140,6 +140,13 @@ def is_multi_hot(y: list[Any]) -> bool:
     return width > 1 and all(np.shape(row) == (width,) and set(row) <= {0, 1} for row in y)
 
 
+def are_soft_labels(y: list[Any]) -> bool:
+    """Whether `y` is a table of probabilities, one column a label, and not only of 0s and 1s."""
+    rows = (row for row in y if isinstance(row, list | tuple | np.ndarray) and len(row) > 1)
+    is_float = (float, np.floating)
+    return any(isinstance(it, is_float) and 0 < it < 1 for row in rows for it in row)
+
+
 def as_strings(values: Any, name: str) -> tuple[list[Any], bool]:
     """Like `as_texts`, where a pair makes no sense."""
     texts, single = as_texts(values, name)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from bertzoo.backends import hardware
 from bertzoo.backends.distribution import distribution
 from bertzoo.layers.pooling import POOLINGS
 from bertzoo.notices import progress_bar
@@ -53,12 +53,10 @@ def adopt(callbacks: list[Any], has_schedule: bool, resuming: bool) -> list[Any]
     return [callback for callback in callbacks if not isinstance(callback, left_out)]
 
 
-def announce(
+def describe_recipe(
     model: Any, batches: Batches, held_out: Any, length: RunLength, recipe: Any, probed: bool
-) -> None:
-    """One line: what is trained, where, and all that `fit` may have chosen."""
-    setup = [hardware.describe(), model.dtype_policy.name]
-    setup += ["backbone frozen"] * (not model.backbone.trainable)
+) -> tuple[str, str]:
+    """What is trained on, and all that `fit` may have chosen."""
     count, unit = (
         (length.steps, "step") if length.steps else (length.epochs or PAPER_EPOCHS, "epoch")
     )
@@ -69,12 +67,36 @@ def announce(
         accumulate > 1 and f"{accumulate} batches an update",
         recipe and f"learning rate {recipe.learning_rate:.2g}",
         pooling in POOLINGS and f"{pooling} pooling",
+        (rank := getattr(model.backbone.config, "lora_rank", None)) and f"LoRA of rank {rank}",
+        not model.backbone.trainable and "backbone frozen",
         probed and "head fitted to the data first",
         isinstance(held_out, Sized) and f"{len(held_out):,} others for validation",
     ]
     data = batches.description + f" ({model.named} of them labels' names)" * bool(model.named)
-    chosen = ", ".join(filter(None, choices))
-    print(f"Training on {data}: {', '.join(setup)}; {chosen}", file=sys.stderr)
+    return data, ", ".join(filter(None, choices))
+
+
+class RecordScores(keras.callbacks.Callback):
+    """Keeps the validation scores of the weights that the model has now, for its model card."""
+
+    def __init__(self, state: RunState, others: list[Any]) -> None:
+        super().__init__()
+        self.state = state
+        self.restoring = [each for each in others if getattr(each, "restore_best_weights", False)]
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.on_epoch_end(0, self.state.history[-1][1] if self.state.history else {})
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.model.backbone.provenance.scores = {
+            name[4:]: round(float(value), 4)
+            for name, value in logs.items()
+            if name.startswith("val_") and np.isscalar(value) and np.isfinite(value)
+        }
+
+    def on_train_end(self, logs: Any = None) -> None:
+        for callback in self.restoring:
+            self.on_epoch_end(0, dict(self.state.history).get(callback.best_epoch, {}))
 
 
 class Speedometer(keras.callbacks.Callback):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertzoo.training.calibration import matching_scale, mean_margin
+from bertzoo.training.calibration import lean, matching_scale, mean_margin
 from bertzoo.training.scores import class_scores
 
 _SHRINKAGE = 10  # the covariance is mixed with the identity, as if by so many more examples
@@ -23,6 +23,7 @@ class Probe(NamedTuple):
     # The training examples' `mean_margin` at which unseen ones would get honest scores.
     honest_margin: float | None = None
     scores: dict[str, float] | None = None  # cross-validated
+    honest_lean: list[float] | None = None  # for unbalanced classes: their `lean`, as a ratio
 
 
 def class_probe(
@@ -40,7 +41,12 @@ def class_probe(
         spread = max(_spread(x - centre), _spread(x) / 5)  # or dropout's noise would drown them
         length = np.linalg.norm(kernel, axis=0).mean() * spread
         kernel *= usual_length / max(length, 1e-9)
-        return kernel, -((centre + means / 2) * kernel.T).sum(axis=1)
+        # A mean of few examples is off by their noise, so that every new example is far from it.
+        sizes = table.sum(axis=0)
+        noise = np.square(x - centre - means[y]).sum() / max(len(y) - np.count_nonzero(sizes), 1)
+        gain = (means * kernel.T).sum() / max(np.square(means).sum(), 1e-9)
+        allowance = gain * noise / 2 * (sizes > 0) / np.maximum(sizes, 1)
+        return kernel, allowance - allowance.mean() - ((centre + means / 2) * kernel.T).sum(axis=1)
 
     # Cross-validation shows how sure the logits may be, and so how much the priors count.
     tested, truth = vectors[: len(vectors) - named], classes[: len(vectors) - named]
@@ -59,7 +65,9 @@ def class_probe(
     usual = usual_length * (count - 1) / count
     margin = np.average([_SHARPENING * margin, usual], weights=[len(classes), _HALF_TRUSTED])
     scores = class_scores(truth, unseen.argmax(axis=1), count)
-    return Probe(kernel, bias + priors, float(margin), scores)
+    (middle, gap), sizes = lean(vectors @ kernel + bias + priors, classes), np.bincount(classes)
+    ratio = (middle / gap).tolist() if sizes.max() >= 1.5 * sizes[sizes > 0].min() else None
+    return Probe(kernel, bias + priors, float(margin), scores, ratio)
 
 
 def value_probe(vectors: np.ndarray, targets: np.ndarray) -> Probe:

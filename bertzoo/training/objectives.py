@@ -80,12 +80,18 @@ class CrossEntropy(Objective):
         return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
 
     def scores(self, targets: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-        return scores.class_scores(targets, logits.argmax(axis=1), logits.shape[1])
+        return scores.class_scores(likeliest(targets), logits.argmax(axis=1), logits.shape[1])
 
     def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
+        if _are_soft(y, logits):  # each class is an example, which weighs its probability
+            (weights, *others), count = rest, logits.shape[-1]
+            rest = (y * count * (1 if weights is None else weights[..., None]), *others)
+            y = ops.zeros_like(y, "int32") + ops.arange(count, dtype="int32")
+            logits = ops.repeat(logits[..., None, :], count, axis=-2)
         return keras.Model.compute_loss(model, x, targets_for(model.loss, y, logits), logits, *rest)
 
     def metric_inputs(self, metric: keras.Metric, y: Tensor, logits: Tensor) -> tuple[Any, Any]:
+        y = ops.argmax(y, axis=-1) if _are_soft(y, logits) else y
         if isinstance(metric, RANKING):  # a softmax over a vocabulary is slow, and changes no rank
             return y, logits
         if logits.shape[-1] == 2 and ops.ndim(y) < ops.ndim(logits) and is_binary(metric):
@@ -107,10 +113,19 @@ class BinaryCrossEntropy(Objective):
         return [keras.metrics.MeanMetricWrapper(_all_labels_right, name="accuracy")]
 
     def scores(self, targets: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-        return scores.multi_label_scores(targets > 0, logits > 0)
+        return scores.multi_label_scores(targets > 0.5, logits > 0)
 
     def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
         return keras.Model.compute_loss(model, x, y, logits, *rest)
+
+
+def likeliest(targets: np.ndarray) -> np.ndarray:
+    """Classes, from classes or from soft labels."""
+    return targets.argmax(axis=1) if targets.ndim == 2 else targets
+
+
+def _are_soft(y: Tensor, logits: Tensor) -> bool:
+    return len(y.shape) == len(logits.shape) and y.shape[-1] == logits.shape[-1]
 
 
 def _all_labels_right(y: Tensor, probabilities: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ class RunState:
     watchers: dict[str, dict[str, Any]] = field(default_factory=dict)  # callbacks' counters
     ended_as: int | None = None  # once it is over, perhaps early: the batches that were asked for
     honest_margin: float | None = None  # that of the head's `Probe`
+    honest_lean: list[float] | None = None  # likewise
     history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
 
 

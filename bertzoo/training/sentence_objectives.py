@@ -23,6 +23,16 @@ class Triplet(Objective):
         return [keras.metrics.BinaryAccuracy(name="accuracy", threshold=1e-12)]
 
 
+class SquaredDistance(Objective):
+    """To a given vector. The mean of the squares would be too small beside Adam's epsilon."""
+
+    def loss(self) -> keras.Loss:
+        return lambda y, vectors: ops.sum((y - vectors) ** 2, axis=-1)
+
+    def metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.CosineSimilarity(name="cosine")]
+
+
 def nli_features(vectors: Tensor) -> Tensor:
     """(u, v, |u − v|), for a classifier."""
     u, v = vectors[:, 0], vectors[:, 1]

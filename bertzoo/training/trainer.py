@@ -22,7 +22,14 @@ from bertzoo.storage import AnyPath
 from bertzoo.text.inputs import check_count
 from bertzoo.training.batches import Batches, Batching, Data
 from bertzoo.training.calibration import Calibration
-from bertzoo.training.callbacks import Progress, Speedometer, adopt, announce, take_backup
+from bertzoo.training.callbacks import (
+    Progress,
+    RecordScores,
+    Speedometer,
+    adopt,
+    describe_recipe,
+    take_backup,
+)
 from bertzoo.training.guessing import warn_if_guessing
 from bertzoo.training.keras_metrics import PackedMetric, check_loss
 from bertzoo.training.loop import run_keras_fit
@@ -183,9 +190,13 @@ class Trainer:
             if_refused.pop_all()
             if probe := model.probe(training_set) if probes else None:
                 model.classifier.set_weights([probe.kernel, probe.bias])
-                state.honest_margin = probe.honest_margin
+                state.honest_margin, state.honest_lean = probe.honest_margin, probe.honest_lean
+            what, how = describe_recipe(model, batches, validation_set, length, recipe, bool(probe))
+            model.backbone.provenance.recipe = f"{what}; {how}"
+            callbacks.insert(0, RecordScores(state, callbacks))
             if verbose:
-                announce(model, batches, validation_set, length, recipe, bool(probe))
+                setup = f"{hardware.describe()}, {model.dtype_policy.name}"
+                print(f"Training on {what}: {setup}; {how}", file=sys.stderr)
             if calibrates:
                 self.calibration = Calibration(training_set, validation_set, state, last)
                 stack.callback(setattr, self, "calibration", None)
@@ -241,7 +252,8 @@ class Trainer:
             parts, scores = source.test(test_set)
             if is_validation and self.calibration:  # the loss is that of the model one would get
                 [(targets, logits, weights)] = parts
-                parts = [(targets, logits * self.calibration.scale(logits), weights)]
+                scale, shift = self.calibration.correction(logits)
+                parts = [(targets, scale * (logits + shift), weights)]
             logs = self._measure(parts)
         everything = {"loss": None} | scores | logs
         callbacks.on_test_end(everything)

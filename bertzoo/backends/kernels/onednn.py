@@ -80,9 +80,14 @@ def _quantized(kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 class TrainableLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        forget(kernel)  # it is about to change, and training needs the memory
-        cast = kernel.to(x.dtype)
-        context.save_for_backward(x, cast)
+        if kernel.requires_grad:
+            forget(kernel)  # it is about to change, and training needs the memory
+            cast = kernel.to(x.dtype)
+        else:  # a frozen kernel is cast once. `detach`, or the cache would keep its owner alive.
+            cast = prepared(
+                kernel, (*_state(kernel), "cast", x.dtype), lambda: kernel.detach().to(x.dtype)
+            )
+        context.save_for_backward(x if kernel.requires_grad else None, cast)
         return _matmul(x, cast.T, bias)
 
     @staticmethod
