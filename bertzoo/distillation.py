@@ -13,6 +13,7 @@ from bertzoo.tasks import Siamese, Task
 from bertzoo.text.entities import TagScheme
 from bertzoo.text.inputs import as_strings, as_texts
 from bertzoo.text.scripts import small_embedder
+from bertzoo.training.scores import multi_label_scores, output_agreement, span_scores
 
 # A teacher is nearly always sure. Divided by this, its logits also show which texts are hard.
 _TEMPERATURE = 3
@@ -37,10 +38,7 @@ def distill(teacher: Any, texts: Any, student: Any = None, **fit: Any) -> Any:
     """
     if not isinstance(teacher, Task):
         teacher = presets.load(teacher, dtype="auto")
-    if teacher.task not in _OPTIONS:
-        raise ValueError(f"Distillation is for {', '.join(_OPTIONS)}, and not for {teacher.task}.")
-    for name in teacher.heads:
-        teacher.require_trained(name)
+    check_can_teach(teacher)
     takes_pairs = teacher.task in ("classification", "regression")
     if len(texts := (as_texts if takes_pairs else as_strings)(texts, "texts")[0]) < 2:
         raise ValueError("Distillation needs a list of texts: some thousands, for a good student.")
@@ -48,6 +46,25 @@ def distill(teacher: Any, texts: Any, student: Any = None, **fit: Any) -> Any:
     teach = {"embedding": _teach_vectors, "tagging": _teach_tags}.get(teacher.task, _teach_logits)
     teach(teacher, pupil, texts, fit)
     return pupil
+
+
+def check_can_teach(teacher: Task) -> None:
+    if teacher.task not in _OPTIONS:
+        raise ValueError(f"Distillation is for {', '.join(_OPTIONS)}, and not for {teacher.task}.")
+    for name in teacher.heads:
+        teacher.require_trained(name)
+
+
+def agreement(teacher: Any, student: Any, texts: list[Any]) -> dict[str, float]:
+    """How close the student's answers are to the teacher's. 1 is the most."""
+    if teacher.task == "tagging":
+        tagged = (model.tag(texts) for model in (teacher, student))
+        spans = ([[(it.start, it.end, it.label) for it in row] for row in each] for each in tagged)
+        return {"agreement_f1": span_scores(*spans)["f1"]}
+    theirs, ours = teacher.predict(texts), student.predict(texts)
+    if getattr(teacher, "multi_label", False):
+        return {"agreement_f1": multi_label_scores(theirs > 0.5, ours > 0.5)["f1"]}
+    return output_agreement(theirs, ours, are_vectors=teacher.task == "embedding")
 
 
 def _student(teacher: Any, texts: list[Any], source: Any) -> Any:

@@ -175,16 +175,16 @@ def test_a_mistyped_name_gets_the_near_matches(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", presets.names())
 def test_a_manifest_counts_its_parameters(name):
-    """Counted on a two-word, one-layer copy, so that nothing large is allocated."""
+    """Counted on a two-word, two-layer copy, so that nothing large is allocated."""
     preset = presets.info(name)
     if not preset.source:
         assert presets.load(name, weights=False).backbone.count_params() == preset.parameters
         return
     sizes = FAMILIES[preset.family].defaults | preset.architecture
-    config = bertzoo.backbones.TransformerConfig(**sizes | {"vocab_size": 2, "num_layers": 1})
+    config = bertzoo.backbones.TransformerConfig(**sizes | {"vocab_size": 2, "num_layers": 2})
     backbone = bertzoo.backbones.Transformer(config, blank=True)
     more_words = (sizes["vocab_size"] - 2) * config.embedding_width
-    more_blocks = (sizes["num_layers"] - 1) * backbone.blocks[0].count_params()
+    more_blocks = (sizes["num_layers"] - 2) * backbone.blocks[-1].count_params()
     more_blocks *= not config.shared_block
     assert backbone.count_params() + more_words + more_blocks == preset.parameters
     paper = {"bert-base-uncased": 109_482_240, "bert-large-uncased": 335_141_888}

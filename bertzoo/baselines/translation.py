@@ -71,7 +71,7 @@ class Translation(Task):
         self.build()
 
     @classmethod
-    def uses_pooler(cls, options: dict[str, Any]) -> bool:
+    def uses_pooler(cls, options: dict[str, Any], config: Any) -> bool:
         return False
 
     @property

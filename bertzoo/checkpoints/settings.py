@@ -191,6 +191,10 @@ def write_settings(model: Task, family: Family) -> Settings:
         settings["transformers_weights"] = _NEEDS_BIAS
     if "eos_token" in model.tokenizer.special_tokens:
         settings |= dict.fromkeys(("bos_token_id", "eos_token_id"), model.tokenizer.end_id)
+    elif "cls_token_id" in family.ignored:  # ModernBERT's defaults are for its own vocabulary
+        for role, alias in (("cls", "bos"), ("sep", "eos")):
+            token_id = model.tokenizer.id_of(f"{role}_token")
+            settings |= {f"{role}_token_id": token_id, f"{alias}_token_id": token_id}
     if has_embedder_head(model):
         settings["transformers_weights"] = _NEEDS_POOLING
     if labels := ["LABEL_0"] if model.task == "regression" else model.options.get("labels"):

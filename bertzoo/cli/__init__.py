@@ -10,6 +10,7 @@ import typer
 
 from bertzoo import __version__
 from bertzoo.cli import (
+    distilling,
     embedding,
     exporting,
     generating,
@@ -34,6 +35,7 @@ for command in (
     embedding.embed,
     embedding.search,
     generating.generate,
+    distilling.distill,
     exporting.export,
 ):
     app.command()(command)

@@ -43,14 +43,21 @@ def tokenize(documents: Iterable[Iterable[str]], tokenizer: Tokenizer) -> Iterat
     sentences: list[str] = []
     numbers, size = [], 0
     for number, parts in enumerate(documents):
-        for index, sentence in enumerate(split_sentences(parts)):
-            sentences.append(tokenizer.spelling.space + sentence if index else sentence)
+        for sentence in _running_text(parts, tokenizer):
+            sentences.append(sentence)
             numbers.append(number)
             size += len(sentence) + 20  # a result's own bulk
             if size >= _CHARACTERS_AT_ONCE:
                 yield Sentences(tokenizer.running_text(sentences), np.array(numbers))
                 sentences, numbers, size = [], [], 0
     yield Sentences(tokenizer.running_text(sentences), np.array(numbers, int))
+
+
+def _running_text(parts: Iterable[str], tokenizer: Tokenizer) -> Iterator[str]:
+    if tokenizer.end_id is not None:  # GPT-2 learns line breaks and spacing too
+        return (part.replace("\r\n", "\n") for part in parts)
+    space = tokenizer.spelling.space
+    return (space * bool(at) + sentence for at, sentence in enumerate(split_sentences(parts)))
 
 
 @dataclass(frozen=True)

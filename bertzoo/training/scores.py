@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bertzoo.text.entities import TagScheme
+from bertzoo.text.nearest import unit_rows
 
 # Which way each of these metrics improves, in the words of Keras's callbacks.
 DIRECTIONS = dict.fromkeys(("perplexity", "forward_perplexity", "backward_perplexity"), "min")
@@ -56,6 +57,15 @@ def multi_label_scores(truth: np.ndarray, guess: np.ndarray) -> dict[str, float]
 def correlations(truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     """Pearson and Spearman; 0 where one side is constant."""
     return {"pearson": _pearson(truth, guess), "spearman": _pearson(_ranks(truth), _ranks(guess))}
+
+
+def output_agreement(first: np.ndarray, second: np.ndarray, are_vectors: bool) -> dict[str, float]:
+    """Between two models' vectors, scores, or logits or probabilities, one row an answer."""
+    if are_vectors:
+        return {"mean_cosine": float((unit_rows(first) * unit_rows(second)).sum(axis=1).mean())}
+    if first.size == len(first):
+        return {"pearson": _pearson(first.ravel(), second.ravel())}
+    return {"same_answer": float(np.mean(first.argmax(axis=1) == second.argmax(axis=1)))}
 
 
 def entity_scores(
