@@ -8,24 +8,36 @@ import json
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+from bertzoo import onnx_int8
 from bertzoo.backends.backend_subprocess import run_on_backend
-from bertzoo.backends.compiling import compiler
 from bertzoo.checkpoints.checkpoint import check_can_save_to
 from bertzoo.loading import checkpoint_of, model_from
 from bertzoo.storage import AnyPath, current_file, replacing_files
 from bertzoo.tasks.task import Task, check_is_task
+from bertzoo.text.inputs import as_texts
 from bertzoo.training.resuming import weights_digest
 
+_ORIGINAL = "float32/model.onnx"
 
-def export_onnx(model: Task, folder: AnyPath) -> None:
+
+def export_onnx(
+    model: Task, folder: AnyPath, int8: bool = False, texts: Any = None
+) -> dict[str, float] | None:
     """Write `model.onnx` and its weights, `tokenizer.json` and, for the labels, `config.json`.
 
-    The graph is the model's direct call, in float32, for any batch size and length.
+    The graph is the model's direct call, in float32, for any batch size and length. `int8`
+    quantizes it, and returns its agreement with the original on `texts` or on ten sentences.
     """
     check_is_task(model)
-    if not find_spec("jax2onnx"):
-        raise ImportError("Writing ONNX needs jax2onnx. Install bertzoo with the extra [onnx].")
+    for package in ("jax2onnx", *["onnxruntime"] * int8):
+        if not find_spec(package):
+            raise ImportError(f"Export needs {package}. Install bertzoo with the extra [onnx].")
+    if texts is not None and not (int8 and (texts := as_texts(texts, "texts")[0])):
+        raise ValueError("The texts are for comparing an int8 export. Give some, and ask for int8.")
+    if int8 and not model.backbone.projections():
+        raise ValueError("Only a transformer is exported in int8.")
     path, model = Path(folder).expanduser(), model.product()
     check_can_save_to(path)
     if any(path.glob("model*.safetensors")) or any(path.glob("pytorch_model*.bin")):
@@ -38,16 +50,21 @@ def export_onnx(model: Task, folder: AnyPath) -> None:
     settings = checkpoint.settings | {"bertzoo": ours}
     if model.compute_dtype != "float32" or getattr(model.backbone.config, "lora_rank", None):
         model = model_from(checkpoint, None, "float32", True, {})
-    texts = {
+    files = {
         "config.json": json.dumps(settings, indent=2, ensure_ascii=False),
         "tokenizer.json": model.tokenizer.standalone(),
     }
     with replacing_files(path) as draft:
-        for name, text in texts.items():
+        for name, text in files.items():
             (draft / name).write_text(text, encoding="utf-8")
-        run_on_backend("jax", _write_graph, model, draft / "model.onnx")
+        graph = draft / "model.onnx"
+        run_on_backend("jax", _write_int8_graph if int8 else _write_graph, model, graph)
+        if int8:
+            figures = onnx_int8.agreement(model, texts, draft / _ORIGINAL, graph)
+            shutil.rmtree((draft / _ORIGINAL).parent)
         for weights in draft.glob("*.data"):
             shutil.copymode(draft / "config.json", weights)  # it is born private
+    return figures if int8 else None
 
 
 def is_export_of(model: Task, folder: Path) -> bool:
@@ -56,5 +73,13 @@ def is_export_of(model: Task, folder: Path) -> bool:
     return bool(config and weights_digest(model.product()).encode() in config.read_bytes())
 
 
+def _write_int8_graph(model: Task, path: Path) -> None:
+    (original := path.parent / _ORIGINAL).parent.mkdir()
+    _write_graph(model, original)
+    onnx_int8.quantize(original, path)
+
+
 def _write_graph(model: Task, path: Path) -> None:
-    compiler.write_onnx(model, model.input_axes, model.output_name, path)
+    from bertzoo.backends.compiling.onnx import write_onnx
+
+    write_onnx(model, model.input_axes, model.output_name, path)

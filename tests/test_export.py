@@ -53,6 +53,9 @@ def by_name(model, outputs):
         pytest.param("ElectraForPreTraining", {}, marks=LARGE),
         pytest.param("BertModel", {}, marks=LARGE),
         pytest.param("gpt", {}, marks=ONCE),
+        pytest.param("ModernBertForSequenceClassification", {}, marks=ONCE),
+        pytest.param("MPNetForTokenClassification", {}, marks=LARGE),
+        pytest.param("GPT2LMHeadModel", {}, marks=LARGE),
         pytest.param("BertForSequenceClassification", {"both_orders": True}, marks=LARGE),
     ],
 )
@@ -64,6 +67,39 @@ def test_onnx_runtime_gives_the_same_outputs(checkpoint, gpt, architecture, opti
         assert set(ours) == set(theirs)
         for name in ours:
             assert_close(ours[name], theirs[name])
+
+
+@ONCE
+def test_onnx_runtime_quantizes_and_fuses_every_layer(checkpoint, tmp_path):
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    bertzoo.export_onnx(presets.load(checkpoint("MPNetModel"), "embedding", lora=2), tmp_path)
+    quantize_dynamic(tmp_path / "model.onnx", tmp_path / "small.onnx")
+    kinds = [node.op_type for node in onnx.load(tmp_path / "small.onnx").graph.node]
+    assert (kinds.count("MatMulInteger"), kinds.count("MatMul")) == (8, 4)  # 4 are attention's
+    fused = optimize_model(str(tmp_path / "model.onnx"), "bert").get_fused_operator_statistics()
+    assert (fused["SkipLayerNormalization"], fused["BiasGelu"]) == (4, 2)
+
+
+@ONCE
+def test_int8_is_a_quarter_of_the_size_and_no_text_changes_another(checkpoint, run, tmp_path):
+    model = presets.load(
+        checkpoint("BertModel", hidden_size=128, intermediate_size=256), "embedding"
+    )
+    presets.save(model, tmp_path / "run")
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    command = ("export", "--model", "run", "--output", "small", "--file", "texts.txt", "--json")
+    assert "ask for int8" in run(*command, fails=True)
+    figures, batch = json.loads(run(*command, "--int8")[0]), next(batches(model))
+    vectors = run_onnx(tmp_path / "small", batch)["vectors"]
+    cosine = model.similarity(vectors, TEXTS).diagonal().mean()
+    assert figures == {"mean_cosine": pytest.approx(cosine, abs=1e-4), "texts": len(TEXTS)}
+    assert 0.99 < cosine < 1
+    assert (tmp_path / "small/model.onnx.data").stat().st_size < 0.3 * 4 * model.count_params()
+    alone = run_onnx(tmp_path / "small", {name: each[:1] for name, each in batch.items()})
+    assert_close(alone["vectors"], vectors[:1])
 
 
 @ONCE

@@ -78,7 +78,9 @@ def test_peft_reads_our_adapter(family, checkpoint, tmp_path):
     model.fit(TEXTS, LABELS, **QUICK)
     presets.save(model, tmp_path, adapter=True)
     start = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3)
-    assert_close(their_logits(peft.PeftModel.from_pretrained(start, tmp_path), model), logits(model))
+    assert_close(
+        their_logits(peft.PeftModel.from_pretrained(start, tmp_path), model), logits(model)
+    )
     assert_close(logits(presets.load(tmp_path)), logits(model))
 
 

@@ -41,4 +41,7 @@ def test_the_base_model_and_its_licence_outlast_a_second_save(tmp_path):
     presets.save(presets.load("bert-tiny-uncased"), tmp_path / "first")
     presets.save(presets.load(tmp_path / "first"), tmp_path / "second")
     data = ModelCard.load(tmp_path / "second/README.md").data
-    assert (data.base_model, data.license) == (presets.info("bert-tiny-uncased").source, "apache-2.0")
+    assert (data.base_model, data.license) == (
+        presets.info("bert-tiny-uncased").source,
+        "apache-2.0",
+    )

@@ -1,7 +1,6 @@
 """The command that distils a model into a smaller one."""
 
 import timeit
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,13 +8,12 @@ from typer import Argument, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
-from bertzoo.cli.labelled_files import check_pairs
+from bertzoo.cli.labelled_files import unlabelled_texts
 from bertzoo.cli.printing import print_metrics
 from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.cli.training import load_fine_tuned
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.layout import Layout
-from bertzoo.data.reading import FileReader
 
 _FEWEST_TEXTS, _MOST_HELD_OUT = 20, 1000
 
@@ -44,11 +42,9 @@ def distill(
     from bertzoo.distillation import agreement, check_can_teach
 
     check_can_teach(teacher := load_fine_tuned(model, dtype, no_answer=False))
-    reader = FileReader(file, replace(layout, task="classification"), trained_on=teacher.columns)
-    check_pairs(reader, teacher)
-    texts = list(dict.fromkeys(x for _, x in reader.with_text()))
+    texts = unlabelled_texts(file, layout, teacher)
     if len(texts) < _FEWEST_TEXTS:
-        raise ValueError(f"{file.name} has {len(texts)} different texts. A student needs thousands.")
+        raise ValueError(f"{file.name} has {len(texts)} different texts. It needs thousands.")
     aside = choose_held_out("", texts, None, min(0.1, _MOST_HELD_OUT / len(texts)), seed)
     unseen = [texts[at] for at in sorted(aside)]
     run.say(f"Holding out {len(unseen):,} texts, to compare the student with its teacher.")

@@ -1,6 +1,7 @@
 """Reading a file for a model, and saying what was read."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ def read_labelled(path: Path, layout: Layout, trained_on: Any = None) -> Labelle
         shown = ", ".join(f"{label} ({count:,})" for label, count in counts.most_common(20))
         say(f"{len(counts)} labels: {shown}{', ...' * (len(counts) > 20)}")
     return file
+
+
+def unlabelled_texts(path: Path, layout: Layout, model: Any) -> list[Any]:
+    """The file's different texts, or pairs, from the columns that the model reads."""
+    reader = FileReader(path, replace(layout, task="classification"), trained_on=model.columns)
+    check_pairs(reader, model)
+    return list(dict.fromkeys(x for _, x in reader.with_text()))
 
 
 def check_pairs(reader: FileReader, model: Any) -> None:

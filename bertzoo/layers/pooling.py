@@ -57,4 +57,4 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
 
 def unit_length(vectors: Tensor) -> Tensor:
     """L2 normalization. A vector of zeros stays zero, and has a gradient."""
-    return vectors * ops.rsqrt(ops.maximum(ops.sum(vectors**2, axis=-1, keepdims=True), 1e-24))
+    return vectors / ops.sqrt(ops.maximum(ops.sum(vectors**2, axis=-1, keepdims=True), 1e-24))

@@ -1,7 +1,6 @@
 """Turning a model's methods into fast functions. By default they run as they are."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -43,10 +42,6 @@ class Compiler:
     def as_inputs(self, *numbers: float) -> Sequence[Any]:
         """Numbers that differ from run to run, in a form that needs no new compilation."""
         return numbers
-
-    def write_onnx(self, model: keras.Model, axes: Sequence[Any], output: str, path: Path) -> None:
-        """The model's call on padded arrays with these free axes. Only JAX has this."""
-        raise NotImplementedError
 
 
 compiler = for_this_backend(Compiler)

@@ -1,19 +1,16 @@
-"""Compiling with `jax.jit`, and export to ONNX."""
+"""Compiling with `jax.jit`."""
 
 import functools
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import keras
-import numpy as np
 
 from bertzoo.backends import Tensor
 from bertzoo.backends import compiling as plain
 from bertzoo.backends.kernels.jax import is_lone_row
 from bertzoo.backends.kernels.prepared import prepared
-from bertzoo.text.sequences import PADDED_KEYS
 
 
 class Compiler(plain.Compiler):
@@ -44,24 +41,6 @@ class Compiler(plain.Compiler):
             return step
 
         return start
-
-    def write_onnx(self, model: keras.Model, axes: Sequence[Any], output: str, path: Path) -> None:
-        import jax2onnx
-
-        def call(*arrays: Tensor) -> dict[str, Tensor]:
-            outputs = model(dict(zip(PADDED_KEYS, arrays, strict=True)))
-            return outputs if isinstance(outputs, dict) else {output: outputs}
-
-        sample = jax.ShapeDtypeStruct((2,) * len(axes), np.int32)
-        names = list(jax.eval_shape(call, sample, sample, sample))
-        jax2onnx.to_onnx(
-            lambda *arrays: tuple(map(call(*arrays).get, names)),
-            [jax.ShapeDtypeStruct(axes, np.int32)] * len(PADDED_KEYS),
-            input_names=list(PADDED_KEYS),
-            output_names=names,
-            return_mode="file",
-            output_path=str(path),
-        )
 
 
 def _weight_reader(model: keras.Model) -> Callable[..., list[Tensor]]:

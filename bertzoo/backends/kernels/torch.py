@@ -16,6 +16,7 @@ from bertzoo.backends.kernels.fused_adamw import FusedAdamW
 from bertzoo.backends.kernels.prepared import prepared
 
 _FEW_QUERIES = 16  # for so few, one call is quicker than several faster ones
+_SCORES_AT_ONCE = 2**21
 
 
 class Kernels(plain.Kernels):
@@ -76,8 +77,7 @@ class Kernels(plain.Kernels):
         bias = prepared(pattern, dtype, lambda: _as_bias(pattern, query))
         if query.is_cpu and (dropout or dtype == torch.bfloat16) and queries > _FEW_QUERIES:
             # On a CPU torch's own kernel has no dropout, and has under half this speed in bfloat16.
-            scores = torch.add(bias, query @ key.mT, alpha=1 / math.sqrt(query.shape[-1]))
-            return self.dropout(scores.softmax(-1), dropout, None) @ value
+            return self._attention_by_rows(query, key, value, bias, dropout)
         mask = None if pattern.mask is None and pattern.bias is None else bias
         return functional.scaled_dot_product_attention(query, key, value, mask, dropout)
 
@@ -104,6 +104,23 @@ class Kernels(plain.Kernels):
 
     def optimizer(self, kind: Any, **options: Any) -> keras.optimizers.Optimizer:
         return (FusedAdamW if kind is keras.optimizers.AdamW else kind)(**options)
+
+    def _attention_by_rows(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float
+    ) -> Tensor:
+        """A few rows at a time, whose scores stay in the cache and need no new memory pages."""
+        size = query.shape[1] * query.shape[2] * key.shape[2]
+        rows, parts = min(len(query), max(1, _SCORES_AT_ONCE // size)), []
+        # One draw serves all the parts. Each reads it from another offset.
+        keep = dropout and self.dropout(query.new_ones(rows * size + len(query)), dropout, None)
+        bias = bias.expand(torch.broadcast_shapes(bias.shape, (len(query), 1, 1, 1)))
+        split = (each.split(rows) for each in (query, key, value, bias))
+        for at, (queries, keys, values, biases) in enumerate(zip(*split, strict=True)):
+            weights = torch.add(biases, queries @ keys.mT, alpha=key.shape[-1] ** -0.5).softmax(-1)
+            if dropout:
+                weights = weights * keep[at : at + weights.numel()].view(weights.shape)
+            parts.append(weights @ values)
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def _suits_onednn(self, x: Tensor) -> bool:
         is_supported = x.is_cpu and x.dtype in self.onednn_dtypes
