@@ -54,13 +54,15 @@ def all_turns() -> list[Turn]:
 
     encoder, plain = ("sentence-transformers", ""), ("transformers", comes)
     runtimes = [(name, setup) for name in ("onnxruntime", "openvino") for setup in (comes, expert)]
-    add("encode", F32, encoder, plain, *runtimes[:2], runtimes[3], keras_nlp=(comes,))
+    exported = ("bertzoo-onnx", comes)
+    add("encode", F32, encoder, plain, *runtimes[:2], exported, runtimes[3], keras_nlp=(comes,))
     add("encode", BF16, encoder, *runtimes[2:], keras_nlp=(expert,))
     add("encode", INT8, runtimes[1])
     for dtype in (F32, BF16):
         add("classify", dtype, plain, ("transformers", expert))
     add("fine-tune", F32, plain, keras_nlp=(comes,))
     add("fine-tune", BF16, plain, ("transformers", expert), keras_nlp=(comes,))
+    add("lora", BF16, plain, ("transformers", expert))
     add("pretrain", BF16, ("transformers", ""))
     add("generate", F32, ("transformers", ""))
     add("generate", BF16, ("transformers", ""))
@@ -71,7 +73,8 @@ def all_turns() -> list[Turn]:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--data", type=Path, help="STS-B's sts-train.csv; else it is downloaded")
-    parser.add_argument("--model", default="bert-base-uncased", help="or another BERT preset")
+    parser.add_argument("--model", default="bert-base-uncased", help="or another encoder")
+    parser.add_argument("--length", type=int, default=512, help="the tokens of the longest texts")
     parser.add_argument("--vocabulary", help="a vocab.txt: run offline, with random weights")
     parser.add_argument("--only", default="", help='a pattern for "job dtype library on backend"')
     parser.add_argument("--keras-nlp", help="a Python that has that extra; else it is left out")
@@ -147,7 +150,8 @@ def main() -> None:
     ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_workloads(folder, options.data, options.model, options.vocabulary, options.scale)
+        sizes = options.scale, options.length
+        write_workloads(folder, options.data, options.model, options.vocabulary, *sizes)
         jobs = list(dict.fromkeys(turn.job for turn in turns))
         needed = {*jobs, *(turn.library for turn in turns)}
         take(Turn("prepare", " ".join(needed), "setup"), folder, sys.executable)

@@ -61,6 +61,11 @@ def fine_tune(contender: Any, work: Any) -> dict[str, Any]:
     return {"figures": figures, "first_call": first_step, "passes": 3}
 
 
+def lora(contender: Any, work: Any) -> dict[str, Any]:
+    work.lora_rank = 8
+    return fine_tune(contender, work) | {"passes": 2}
+
+
 def pretrain(contender: Any, work: Any) -> dict[str, Any]:
     first_step, seconds, tokens = contender.pretrain(work, rows=16, length=128)
     return {"figures": {"tokens/s": tokens / seconds}, "first_call": first_step, "passes": 3}
@@ -90,7 +95,7 @@ def main() -> None:
     folder, (job, dtype, library, setup) = Path(sys.argv[1]), sys.argv[2:]
     work = SimpleNamespace(**json.loads((folder / "workloads.json").read_text()))
     work.folder, work.checkpoint = folder, str(folder / "checkpoint")
-    work.dtype, work.is_expert = dtype, setup == "expert"
+    work.dtype, work.is_expert, work.lora_rank = dtype, setup == "expert", None
     contender = importlib.import_module(f"contenders.{library.replace('-', '_')}")
     if library == "setup":
         result = {"figures": getattr(contender, job)(work)}
@@ -98,7 +103,8 @@ def main() -> None:
         result = {"outputs": None} | globals()[job.replace("-", "_")](contender, work)
         sizes = json.loads((folder / "checkpoint/config.json").read_text())
         width = sizes["hidden_size"]
-        weights = sizes["num_hidden_layers"] * width * (4 * width + 2 * sizes["intermediate_size"])
+        inner = (2 + (sizes["model_type"] == "modernbert")) * sizes["intermediate_size"]  # a gate
+        weights = sizes["num_hidden_layers"] * width * (4 * width + inner)
         result["operations_per_token"] = 2 * weights * result.get("passes", 0)
     (folder / "result.json").write_text(json.dumps(result))
 

@@ -16,24 +16,25 @@ BATCH_SIZE, STEPS = 32, 6
 
 
 def write_workloads(
-    folder: Path, data: Path | None, model: str, vocabulary: str | None, scale: int
+    folder: Path, data: Path | None, model: str, vocabulary: str | None, scale: int, length: int
 ) -> None:
     data = data or Path(urlretrieve(STS_B, folder / "sts-train.csv")[0])
     pairs, scores = bertzoo.read(data, text=5, pair=6, label=4, extra_cells=True)
     tokenizer, rng = bertzoo.presets.tokenizer(vocabulary or model), random.Random(0)
+    tokenizer = tokenizer.with_max_length(length)
     sentences = sorted({text for pair in pairs for text in pair})
 
     def paragraph(count: int) -> str:
         return " ".join(rng.sample(sentences, count))
 
     def full_row() -> str:
-        text = paragraph(70)
-        return text[: tokenizer.with_max_length(9999)(text).offsets[510][1]]
+        text = paragraph(length // 7)
+        return text[: tokenizer.with_max_length(9 * length)(text).offsets[length - 2][1]]
 
     texts = {
         "Sentences": rng.sample(sentences, min(320 * scale, len(sentences))),
         "Paragraphs": [paragraph(1 + int(rng.expovariate(1 / 4))) for _ in range(64 * scale)],
-        "512 tokens": [full_row() for _ in range(6 * scale)],
+        f"{length:,} tokens": [full_row() for _ in range(max(2, 3072 // length) * scale)],
     }
     # A few steps stand for an epoch. So pairs come from all over the sorted set, or for a peer that
     # groups its batches by length, whole batches do.
@@ -53,6 +54,7 @@ def write_workloads(
 
     workloads = {
         "model": model,
+        "length": length,
         "vocabulary": vocabulary,
         "texts": texts,
         "tokens": {name: len(tokenizer.sequences(each).token_ids) for name, each in texts.items()},

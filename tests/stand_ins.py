@@ -19,7 +19,7 @@ SOURCES, TARGETS = "un chien\nun chat\n" * 20, "a dog\na cat\n" * 20
 FILES = {
     **dict.fromkeys(("reviews.csv", "new.csv", "test.csv"), REVIEWS),
     **dict.fromkeys(("pairs.csv", "test-pairs.csv"), PAIRS),
-    "texts.txt": "the cat sat\na dog ran\n",
+    "texts.txt": "\n".join(tiny.texts(30, 5)),
     "glove.txt": "good 1 0\nbad 0 1\n",
     "train.fr": SOURCES,
     "train.en": TARGETS,
@@ -56,6 +56,10 @@ BERTS = (
     *("bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased"),
     *("bert-mini-uncased", "bert-tiny-uncased", "xlm-roberta-base"),
 )
+EMBEDDERS = (
+    *("all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"),
+    *("all-mpnet-base-v2", "granite-embedding-small-english-r2"),
+)
 
 
 def lay_out(folder, checkpoint, gpt, layers=1):
@@ -66,6 +70,8 @@ def lay_out(folder, checkpoint, gpt, layers=1):
     models = {
         **dict.fromkeys(BERTS, bert),
         "openai-gpt": gpt,
+        "gpt2": checkpoint("GPT2LMHeadModel"),
+        "ModernBERT-base": checkpoint("ModernBertForMaskedLM"),
         "distilbert-base-uncased-finetuned-sst-2-english": checkpoint(
             "BertForSequenceClassification"
         ),
@@ -79,5 +85,5 @@ def lay_out(folder, checkpoint, gpt, layers=1):
     presets.save(
         presets.load(nli, labels=["neutral", "entailment"]), folder / "nli-MiniLM2-L6-H768"
     )
-    for name in ("all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"):
+    for name in EMBEDDERS:
         tiny.sentence_transformer(bert, {}).save(str(folder / name), create_model_card=False)

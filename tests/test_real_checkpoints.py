@@ -127,7 +127,7 @@ def test_mixed_precision_gives_nearly_the_same_answer():
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name == "all-MiniLM-L6-v2" else pytest.mark.large)
+        pytest.param(name, marks=() if name.startswith(("all-MiniLM-L6", "granite")) else pytest.mark.large)
         for name in presets.names()
         if presets.info(name).task == "embedding"
     ],
@@ -135,13 +135,14 @@ def test_mixed_precision_gives_nearly_the_same_answer():
 def test_embedders_match_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer
 
-    texts, info = [SOCCER, " 서울은 맑다 ", "", "the cat " * 300], presets.info(name)
-    theirs = SentenceTransformer(info.source, revision=info.revision, device="cpu")
-    expected = theirs.encode(texts)
+    texts, info = [SOCCER, " 서울은 맑다 ", "", "the cat " * 600], presets.info(name)
+    theirs = SentenceTransformer(info.source, revision=info.revision, device="cpu").float()
+    theirs.max_seq_length = length = min(theirs.max_seq_length, 1100)
+    expected = theirs.encode(texts, batch_size=1)
     with pytest.warns(
         UserWarning, match=f"Truncated 1 of 4 texts to max_length, {theirs.max_seq_length}"
     ):
-        assert_close(presets.load(name).encode(texts), expected)
+        assert_close(presets.load(name, max_length=length if length > 512 else None).encode(texts), expected)
     rounded = presets.load(name, dtype="mixed_bfloat16")
     assert rounded.similarity(texts[:3], expected[:3]).diagonal().min() > 0.999
 
@@ -153,6 +154,7 @@ def test_embedders_match_sentence_transformers(name):
         pytest.param("roberta-base", marks=pytest.mark.once),
         pytest.param("distilbert-base-uncased", marks=pytest.mark.large),
         pytest.param("xlm-roberta-base", marks=pytest.mark.large),
+        pytest.param("ModernBERT-base", marks=pytest.mark.large),
     ],
 )
 def test_other_families_match_transformers(name):

@@ -16,7 +16,7 @@ def encoder_around(
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{work.checkpoint}/tokenizer.json")
-    tokenizer.enable_truncation(512)
+    tokenizer.enable_truncation(work.length)
 
     def encode(texts: list[str]) -> np.ndarray:
         rows = [each.ids for each in tokenizer.encode_batch_fast(texts)]
@@ -25,7 +25,7 @@ def encoder_around(
             order.sort(key=lambda at: -len(rows[at]))
         while order:
             size = (
-                min(BATCH_SIZE, _EXPERT_TOKENS // len(rows[order[0]]))
+                min(BATCH_SIZE, max(1, _EXPERT_TOKENS // len(rows[order[0]])))
                 if work.is_expert
                 else BATCH_SIZE
             )

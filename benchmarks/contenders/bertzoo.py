@@ -40,9 +40,8 @@ def classifier(work: Any) -> Any:
 
 def fine_tune(work: Any) -> tuple[float, float]:
     pairs = list(map(tuple, work.pairs))
-    return time_fit(
-        functools.partial(load(work, "regression").fit, pairs, work.scores, work.batch_size)
-    )
+    model = load(work, "regression", lora=work.lora_rank)
+    return time_fit(functools.partial(model.fit, pairs, work.scores, work.batch_size))
 
 
 def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, int]:

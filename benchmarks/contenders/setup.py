@@ -21,13 +21,16 @@ def prepare(work: Any) -> None:
         wanted["classifier"] = (work.model, "classification", {"labels": [0, 1, 2]})
     for name, (source, task, options) in wanted.items():
         model = bertzoo.presets.load(source, task, **fresh, **options)
-        model.max_length = 512
+        model.max_length = work.length
         if fresh or not all(head.trained for head in model.heads.values()):
             with torch.no_grad():  # a verb refuses weights that are still at their start
                 for weight in model.weights:
                     if fresh or re.search("head|classifier", weight.path):
                         weight.value.add_(torch.randn_like(weight.value), alpha=0.002)
         bertzoo.presets.save(model, work.folder / name)
+    if "bertzoo-onnx" in work.dtype:
+        model = bertzoo.presets.load(work.checkpoint, "backbone")
+        bertzoo.export_onnx(model, work.folder / "export")
     if "onnxruntime" in work.dtype or "openvino" in work.dtype:
         _write_onnx(work)
 

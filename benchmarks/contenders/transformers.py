@@ -76,7 +76,14 @@ def fine_tune(work: Any) -> tuple[float, float]:
         batch = tokenizer(list(pairs), padding=True, return_tensors="pt")
         batches.append({**batch, "labels": torch.tensor(scores)})
     kind = transformers.AutoModelForSequenceClassification
-    return train(work, kind.from_pretrained(work.checkpoint, num_labels=1), batches)
+    model = kind.from_pretrained(work.checkpoint, num_labels=1)
+    if work.lora_rank:
+        import peft
+
+        layers = ["query", "key", "value", "attention.output.dense"]  # those that bertzoo adapts
+        config = peft.LoraConfig(task_type="SEQ_CLS", r=work.lora_rank, target_modules=layers)
+        model = peft.get_peft_model(model, config)
+    return train(work, model, batches)
 
 
 def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, int]:

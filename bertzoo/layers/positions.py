@@ -21,7 +21,7 @@ def rotation(positions: Tensor, width: int, theta: float) -> tuple[Tensor, Tenso
     Queries and keys are turned by an angle that grows with their position, so that their dot
     product depends only on the distance between them.
     """
-    frequencies = 1 / np.float32(theta) ** (np.arange(0, width, 2, np.float32) / width)
+    frequencies = 1 / np.float32(theta) ** (np.arange(0, width, 2, dtype=np.float32) / width)
     angles = ops.cast(positions, "float32")[:, None, :, None] * ops.convert_to_tensor(frequencies)
     return ops.cos(angles), ops.sin(angles)
 
@@ -50,4 +50,4 @@ def _buckets() -> np.ndarray:
     """For each key − query: one bucket a distance under 8, then two each time that it doubles."""
     distance = np.arange(-_FARTHEST, _FARTHEST + 1)
     far = np.minimum(2 + 2 * np.log2(np.maximum(abs(distance), 1)), 15)
-    return np.int32(np.where(abs(distance) < 8, abs(distance), far)) + 16 * np.int32(distance > 0)
+    return (np.where(abs(distance) < 8, abs(distance), far) + 16 * (distance > 0)).astype(np.int32)

@@ -82,7 +82,7 @@ class Calibration(keras.callbacks.Callback):
         if state.honest_lean:  # fine-tuning learns a rare class by heart, and then never gives it
             middle, gap = lean(logits, classes[chosen])
             shift = gap * np.array(state.honest_lean, np.float32) - middle
-        scale = state.honest_margin / max(mean_margin(logits + shift), 1e-6)
+        scale = (state.honest_margin or 0.0) / max(mean_margin(logits + shift), 1e-6)
         return float(np.clip(scale, 1 / _LARGEST_SCALE, _LARGEST_SCALE)), shift
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -73,7 +73,7 @@ def describe_recipe(
         isinstance(held_out, Sized) and f"{len(held_out):,} others for validation",
     ]
     data = batches.description + f" ({model.named} of them labels' names)" * bool(model.named)
-    return data, ", ".join(filter(None, choices))
+    return data, ", ".join(each for each in choices if each)
 
 
 class RecordScores(keras.callbacks.Callback):
@@ -91,7 +91,7 @@ class RecordScores(keras.callbacks.Callback):
         self.model.backbone.provenance.scores = {
             name[4:]: round(float(value), 4)
             for name, value in logs.items()
-            if name.startswith("val_") and np.isscalar(value) and np.isfinite(value)
+            if name.startswith("val_") and np.ndim(value) == 0 and np.isfinite(value)
         }
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -21,7 +21,7 @@ RUN = {"epochs": 4, "batch_size": 4, "learning_rate": 0.01, "seed": 0, "verbose"
 def transformer(preset, task, **options):
     learn = train_bpe if "gpt" in preset else train_word_piece
     tokenizer = learn(X, 50, lowercase=True)
-    return bertzoo.presets.load(preset, task, tokenizer=tokenizer, **TINY, **NO_DROPOUT, **options)
+    return bertzoo.presets.load(preset, task, tokenizer=tokenizer, **TINY | NO_DROPOUT | options)
 
 
 def models():
@@ -54,6 +54,10 @@ def models():
         "multiple-choice": transformer(bert, "multiple-choice"),
         "replaced-tokens": transformer("electra-base-discriminator", "pretraining"),
         "generation": transformer("openai-gpt", "generation"),
+        "modernbert": transformer("ModernBERT-base", "classification", labels=labels, num_layers=2),
+        "mpnet": transformer("all-mpnet-base-v2", "embedding"),
+        "gpt2": transformer("gpt2", "generation"),
+        "lora": bertzoo.presets.load(transformer(bert, "regression"), lora=1),
         "siamese": bertzoo.Siamese(embedder, "nli", labels),
         "translation": recurrent("seq2seq-bahdanau"),
         "elmo": elmo,

@@ -112,7 +112,9 @@ class Kernels(plain.Kernels):
         size = query.shape[1] * query.shape[2] * key.shape[2]
         rows, parts = min(len(query), max(1, _SCORES_AT_ONCE // size)), []
         # One draw serves all the parts. Each reads it from another offset.
-        keep = dropout and self.dropout(query.new_ones(rows * size + len(query)), dropout, None)
+        keep = self.dropout(
+            query.new_ones(rows * size + len(query) if dropout else 0), dropout, None
+        )
         bias = bias.expand(torch.broadcast_shapes(bias.shape, (len(query), 1, 1, 1)))
         split = (each.split(rows) for each in (query, key, value, bias))
         for at, (queries, keys, values, biases) in enumerate(zip(*split, strict=True)):
