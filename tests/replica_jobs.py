@@ -15,7 +15,7 @@ JOBS = {
     "classification": ({}, {"x": X, "y": [index % 3 for index in range(11)], "recompute": True}),
     "tagging": ({}, {"x": WORDS, "y": [list(map(len, each)) for each in WORDS], "accumulate": 2}),
     "question-answering": (
-        {},
+        {"lora": 2},
         {"x": [("who", text) for text in X], "y": [(each[0], 0) for each in WORDS]},
     ),
     "multiple-choice": ({}, {"x": [(text, X[: 2 + len(text) % 2]) for text in X], "y": [1] * 11}),

@@ -125,6 +125,26 @@ def test_the_gradients_of_torchs_kernels(dtype, tolerance):
         assert_close(ours[:10], expected[:10], tolerance)
 
 
+@pytest.mark.once
+def test_torchs_attention_in_parts_equals_the_whole_and_drops_out_each_part_anew(monkeypatch):
+    import torch
+
+    from bertzoo.layers import AttentionPattern
+
+    torch.manual_seed(0)
+    x = torch.randn(5, 2, 40, 8).bfloat16()
+    pattern = AttentionPattern(padding_mask=torch.arange(40) < torch.arange(20, 25)[:, None])
+    whole = kernels.fused_attention(x, x, x, pattern, 0.0)
+    monkeypatch.setattr("bertzoo.backends.kernels.torch._SCORES_AT_ONCE", 2 * 2 * 40 * 40)
+    assert_close(kernels.fused_attention(x, x, x, pattern, 0.0), whole, 1e-2)
+    ones = torch.ones(5, 2, 40, 8)
+    kept = kernels.fused_attention(
+        ones, ones, torch.eye(40).expand(5, 2, -1, -1), AttentionPattern(), 0.25
+    )
+    assert (kept.sum(-1).mean(), (kept == 0).float().mean()) == pytest.approx((1, 0.25), abs=0.03)
+    assert len({(row == 0).numpy().tobytes() for row in kept}) == 5
+
+
 def test_a_cast_copy_never_outlives_its_weight(classifier):
     model, texts = classifier(dtype="mixed_bfloat16"), ["the cat sat", "a bad dog"]
 

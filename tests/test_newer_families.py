@@ -89,6 +89,8 @@ def test_modernbert_pretrains_from_scratch(run, tmp_path):
     (tmp_path / "texts.txt").write_text("\n\n".join(tiny.documents(60)))
     sizes = ("--num-layers", 2, "--hidden-size", 32, "--vocab-size", 120, "--max-length", 32)
     start = ("--model", "ModernBERT-base", "--from-scratch", "--learning-rate", 5e-3)
+    other = ("--model", "all-mpnet-base-v2", "--from-scratch", "--output", "other")
+    assert "padding id is 1" in run("pretrain", "texts.txt", *other, *sizes, fails=True)
     run("pretrain", "texts.txt", *start, *sizes, "--steps", 60, "--output", "run")
     model = presets.load(tmp_path / "run")
     padded = model.tokenizer.pad(["Ann the [MASK] sat"])

@@ -127,7 +127,9 @@ def test_mixed_precision_gives_nearly_the_same_answer():
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name.startswith(("all-MiniLM-L6", "granite")) else pytest.mark.large)
+        pytest.param(
+            name, marks=() if name.startswith(("all-MiniLM-L6", "granite")) else pytest.mark.large
+        )
         for name in presets.names()
         if presets.info(name).task == "embedding"
     ],
@@ -142,7 +144,9 @@ def test_embedders_match_sentence_transformers(name):
     with pytest.warns(
         UserWarning, match=f"Truncated 1 of 4 texts to max_length, {theirs.max_seq_length}"
     ):
-        assert_close(presets.load(name, max_length=length if length > 512 else None).encode(texts), expected)
+        assert_close(
+            presets.load(name, max_length=length if length > 512 else None).encode(texts), expected
+        )
     rounded = presets.load(name, dtype="mixed_bfloat16")
     assert rounded.similarity(texts[:3], expected[:3]).diagonal().min() > 0.999
 

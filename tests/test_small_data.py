@@ -152,7 +152,7 @@ def test_a_stopped_run_ends_with_the_same_head(embedder, tmp_path):
 
 def test_the_mean_score_is_the_accuracy_on_unseen_examples(fresh, capsys):
     model, (x, y) = fresh("classification"), animals(3000, wrong=0.3)
-    history = model.fit(x, y, learning_rate=5e-3, batch_size=64, seed=0).history
+    history = model.fit(x, y, learning_rate=2e-3, batch_size=64, seed=0).history
     assert "others for validation" in capsys.readouterr().err and "val_loss" in history
     x, y = animals(1000, seed=1, wrong=0.3)
     found = model.classify(x)
@@ -161,6 +161,19 @@ def test_the_mean_score_is_the_accuracy_on_unseen_examples(fresh, capsys):
 
 
 @pytest.mark.once
+def test_a_rare_label_is_still_given(embedder):
+    def noisy(counts, seed):
+        rng, y = (
+            random.Random(seed),
+            [it for it, n in zip(ANIMALS[1:], counts, strict=True) for _ in range(n)],
+        )
+        return [f"{it} {tiny.texts(1, 6, rng.random())[0]}" for it in y], y
+
+    model, (x, _) = presets.load(embedder, "classification"), noisy((100, 100), 1)
+    model.fit(*noisy((40, 6), 0), learning_rate=3e-3, verbose=0, seed=0)
+    assert 0.3 < np.mean([each.label == "dog" for each in model.classify(x)]) < 0.7
+
+
 def test_all_examples_train_if_the_user_says_so(fresh, capsys):
     for options in ({"validation_split": 0, "epochs": 2}, {"epochs": 1}):
         fresh("classification").fit(*animals(1000), steps_per_epoch=1, **options)

@@ -48,6 +48,10 @@ def assemble(
     is_as_stored = not (options or add_tokens)
     changes = {name: options.pop(name) for name in _FIELDS if name in options}
     if tokenizer and not weights:
+        if (needed := family.required.get("pad_token_id")) not in (None, tokenizer.padding_id):
+            raise ValueError(
+                f"{family.model_type} needs a vocabulary whose padding id is {needed}."
+            )
         changes.setdefault("vocab_size", len(tokenizer.vocabulary))
         changes |= {"first_position": tokenizer.padding_id + 1} if stored.first_position else {}
     config = _changed(stored, changes, weights)

@@ -6,6 +6,7 @@ release must open them.
 
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import bertzoo
@@ -22,6 +23,12 @@ def transformer(preset, task, **options):
     learn = train_bpe if "gpt" in preset else train_word_piece
     tokenizer = learn(X, 50, lowercase=True)
     return bertzoo.presets.load(preset, task, tokenizer=tokenizer, **TINY | NO_DROPOUT | options)
+
+
+def second_is_padding():
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "vocab.txt").write_text("[CLS]\n[PAD]\n[SEP]\n[UNK]\n[MASK]\nbad\n")
+        return bertzoo.presets.tokenizer(path)
 
 
 def models():
@@ -55,7 +62,9 @@ def models():
         "replaced-tokens": transformer("electra-base-discriminator", "pretraining"),
         "generation": transformer("openai-gpt", "generation"),
         "modernbert": transformer("ModernBERT-base", "classification", labels=labels, num_layers=2),
-        "mpnet": transformer("all-mpnet-base-v2", "embedding"),
+        "mpnet": bertzoo.presets.load(
+            "all-mpnet-base-v2", tokenizer=second_is_padding(), **TINY, **NO_DROPOUT
+        ),
         "gpt2": transformer("gpt2", "generation"),
         "lora": bertzoo.presets.load(transformer(bert, "regression"), lora=1),
         "siamese": bertzoo.Siamese(embedder, "nli", labels),
