@@ -39,12 +39,17 @@ def distill(teacher: Any, texts: Any, student: Any = None, **fit: Any) -> Any:
     if not isinstance(teacher, Task):
         teacher = presets.load(teacher, dtype="auto")
     check_can_teach(teacher)
+    if isinstance(student, list | np.ndarray):
+        raise TypeError("The third argument is the `student`. Distillation takes no labels.")
     takes_pairs = teacher.task in ("classification", "regression")
     if len(texts := (as_texts if takes_pairs else as_strings)(texts, "texts")[0]) < 2:
         raise ValueError("Distillation needs a list of texts: some thousands, for a good student.")
     pupil = _student(teacher, texts, student)
     teach = {"embedding": _teach_vectors, "tagging": _teach_tags}.get(teacher.task, _teach_logits)
     teach(teacher, pupil, texts, fit)
+    origin, size = pupil.backbone.provenance, teacher.count_params() / 1e6
+    family = teacher.backbone.provenance.base_model or teacher.backbone.config.family
+    origin.recipe = f"the answers of a teacher ({family}, {size:.0f}M) to {origin.recipe}"
     return pupil
 
 

@@ -14,12 +14,14 @@ from bertzoo import onnx_int8
 from bertzoo.backends.backend_subprocess import run_on_backend
 from bertzoo.checkpoints.checkpoint import check_can_save_to
 from bertzoo.loading import checkpoint_of, model_from
+from bertzoo.notices import warn
 from bertzoo.storage import AnyPath, current_file, replacing_files
 from bertzoo.tasks.task import Task, check_is_task
 from bertzoo.text.inputs import as_texts
 from bertzoo.training.resuming import weights_digest
 
 _ORIGINAL = "float32/model.onnx"
+_LEAST_AGREEMENT = 0.98
 
 
 def export_onnx(
@@ -35,7 +37,7 @@ def export_onnx(
         if not find_spec(package):
             raise ImportError(f"Export needs {package}. Install bertzoo with the extra [onnx].")
     if texts is not None and not (int8 and (texts := as_texts(texts, "texts")[0])):
-        raise ValueError("The texts are for comparing an int8 export. Give some, and ask for int8.")
+        raise ValueError("The texts to compare on must not be empty, and need int8=True or --int8.")
     if int8 and not model.backbone.projections():
         raise ValueError("Only a transformer is exported in int8.")
     path, model = Path(folder).expanduser(), model.product()
@@ -64,6 +66,8 @@ def export_onnx(
             shutil.rmtree((draft / _ORIGINAL).parent)
         for weights in draft.glob("*.data"):
             shutil.copymode(draft / "config.json", weights)  # it is born private
+    if int8 and next(iter(figures.values())) < _LEAST_AGREEMENT:
+        warn("int8 changes this model's answers noticeably. Score it before you ship it.")
     return figures if int8 else None
 
 

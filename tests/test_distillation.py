@@ -33,6 +33,14 @@ def test_fit_learns_soft_labels(fresh):
         model.fit(TEXTS[:2], np.array([[0.7, 0.7], [0.1, 0.9]]), verbose=0)
 
 
+@ONCE
+def test_a_new_head_starts_at_soft_labels_though_one_label_never_wins(checkpoint):
+    model = presets.load(checkpoint(), "classification", labels=["bad", "mid", "good"])
+    soft = np.array([[0.1, 0.3, 0.6], [0.6, 0.3, 0.1]] * 2)
+    model.fit(TEXTS[:4], soft, epochs=1, learning_rate=1e-6, verbose=0)
+    assert_close(model.predict(TEXTS[:4]), soft, 0.1)
+
+
 def test_a_student_gives_a_classifier_s_probabilities(teacher, tmp_path):
     large = teacher("BertForSequenceClassification", num_labels=3)
     large.classifier.kernel.assign(10 * large.classifier.kernel.value)

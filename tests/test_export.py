@@ -91,7 +91,7 @@ def test_int8_is_a_quarter_of_the_size_and_no_text_changes_another(checkpoint, r
     presets.save(model, tmp_path / "run")
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
     command = ("export", "--model", "run", "--output", "small", "--file", "texts.txt", "--json")
-    assert "ask for int8" in run(*command, fails=True)
+    assert "need int8" in run(*command, fails=True)
     figures, batch = json.loads(run(*command, "--int8")[0]), next(batches(model))
     vectors = run_onnx(tmp_path / "small", batch)["vectors"]
     cosine = model.similarity(vectors, TEXTS).diagonal().mean()

@@ -126,6 +126,17 @@ def test_an_embedder_s_adapter_keeps_its_pooling(checkpoint, tmp_path):
 
 
 @ONCE
+def test_an_adapter_is_refused_once_its_base_has_changed(classifier, tmp_path):
+    presets.save(classifier(), tmp_path / "base")
+    model = presets.load(tmp_path / "base", lora=2)
+    model.fit(TEXTS, LABELS, **QUICK)
+    presets.save(model, tmp_path / "adapter", adapter=True)
+    presets.save(model, tmp_path / "base")
+    with pytest.raises(ValueError, match="has changed since"):
+        presets.load(tmp_path / "adapter")
+
+
+@ONCE
 def test_what_cannot_work_is_refused(classifier, fresh, tmp_path):
     for rank in (-1, 2.5, True, "8"):
         with pytest.raises((ValueError, TypeError), match="lora"):

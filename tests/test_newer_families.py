@@ -78,6 +78,7 @@ def test_gpt_2_continues_as_in_transformers_and_stops_at_the_end_of_the_text(che
     ending = "the cat sat.\n  Ann left"
     model.fit([ending] * 4, steps=40, learning_rate=1e-2, verbose=0, seed=0)
     assert model.generate("the cat", max_new_tokens=12) == " sat.\n  Ann left"
+    assert next(model.stream("the cat")) == " sat"
     presets.save(model, tmp_path)
     padded = model.tokenizer.pad([ending])
     ids = tiny.their_inputs(padded)["input_ids"]

@@ -11,7 +11,7 @@ from bertzoo.checkpoints import model_card, sentence_modules
 from bertzoo.checkpoints.checkpoint import Checkpoint, as_json, write_atomically
 from bertzoo.checkpoints.files import Files
 from bertzoo.checkpoints.sentence_modules import SentenceModules
-from bertzoo.checkpoints.settings import Settings
+from bertzoo.checkpoints.settings import Settings, has_embedder_head
 from bertzoo.checkpoints.tensors import Tensors, open_tensors, table_names
 from bertzoo.checkpoints.tokenizer_files import read_tokenizer, tokenizer_files
 from bertzoo.checkpoints.weights import links_of
@@ -54,6 +54,7 @@ def read_adapter(files: Files, weights: bool) -> Checkpoint:
     stored = {name.removeprefix(_PREFIX): read for name, read in stored.items()}
     own = table_names(stored, base.family, files.name)
     settings = files.json(_OUR_FILE) or _with_head(base, config, own)
+    trained_on = settings.pop("bertzoo_base", {})
     modules, ours = base.modules, settings.get("bertzoo", {})
     if "embedder" in ours:
         modules = functools.partial(SentenceModules, ours["embedder"], {})
@@ -66,7 +67,7 @@ def read_adapter(files: Files, weights: bool) -> Checkpoint:
         base,
         origin=files.name,
         settings=settings,
-        tensors=lambda: _merged(base, own, config, settings, files.name),
+        tensors=lambda: _merged(base, own, config, settings, files.name, trained_on),
         tokenizer=tokenizer if files.get("tokenizer.json") else base.tokenizer,
         modules=modules,
         provenance=replace(base.provenance, **ours.get("provenance", {}), frozen_weights=None),
@@ -104,9 +105,19 @@ def _with_head(base: Checkpoint, config: Settings, own: Tensors) -> Settings:
 
 
 def _merged(
-    base: Checkpoint, own: Tensors, config: Settings, settings: Settings, origin: str
+    base: Checkpoint,
+    own: Tensors,
+    config: Settings,
+    settings: Settings,
+    origin: str,
+    trained_on: Settings,
 ) -> Tensors:
     family, tensors = base.family, base.tensors()
+    for name, checksum in trained_on.items():
+        if name in tensors and _checksum(tensors[name]()) != checksum:
+            raise ValueError(
+                f"{base.origin} has changed since the adapter in {origin} was trained."
+            )
     if settings.get("architectures") != base.settings.get("architectures"):
         heads = tuple(name for name in family.heads.values() if name not in family.pooler)
         tensors = {name: read for name, read in tensors.items() if not name.startswith(heads)}
@@ -130,6 +141,11 @@ def _merged(
     return tensors
 
 
+def _checksum(kernel: np.ndarray) -> int:
+    """The same for its transpose."""
+    return int(np.ascontiguousarray(kernel, np.float32).view(np.uint32).sum(dtype=np.uint64))
+
+
 def write_adapter(model: Task, folder: Path) -> None:
     """The adapters and the heads. Queries, keys and values get copies of their shared A."""
     rank, base = getattr(model.backbone.config, "lora_rank", 0), model.backbone.provenance
@@ -137,11 +153,19 @@ def write_adapter(model: Task, folder: Path) -> None:
         raise ValueError("This model has no adapter. Load it with `lora=`, and train it.")
     checkpoint = Checkpoint.from_model(model, model.name)
     family, settings, tensors = checkpoint.family, checkpoint.settings, checkpoint.tensors()
-    only_ours = settings.get("transformers_weights") or model.options.get("dense")
-    if only_ours or model.task not in _TASK_TYPES or not base.frozen_weights:
+    if has_embedder_head(model):
         raise ValueError(
-            "peft could not rebuild this model: its head is not one of transformers', or its "
-            "frozen weights are not in a folder or on the hub. Save it without adapter=True."
+            "This model's head reads a sentence embedder's vector, which peft cannot rebuild. Save "
+            'it without adapter=True, or load it with pooling="pooler" and train again.'
+        )
+    only_ours = settings.get("transformers_weights") or model.options.get("dense")
+    if only_ours or model.task not in _TASK_TYPES:
+        raise ValueError("peft has no head like this model's. Save it without adapter=True.")
+    if not base.frozen_weights:
+        raise ValueError(
+            "An adapter must name its base, and this model's frozen weights are not in a folder or "
+            "on the hub: it was resized, or loaded from a .keras file, an adapter or another "
+            "model. Save it without adapter=True."
         )
     check_writable(folder)
     if current_file(folder, "config.json"):
@@ -156,6 +180,8 @@ def write_adapter(model: Task, folder: Path) -> None:
                 b = np.split(link.adapter.b.numpy().T, len(link.names))[index]
                 stored[f"{layer}.lora_A.weight"] = link.adapter.a.numpy().T
                 stored[f"{layer}.lora_B.weight"] = b
+                frozen = np.split(link.weight.numpy(), len(link.names), axis=1)[index]
+                settings["bertzoo_base"] = {name: _checksum(frozen)}
             elif link.part != "encoder" and link.weight.trainable:
                 heads.add(path.removeprefix(family.prefix).partition(".")[0])
                 stored[path] = tensors[name]()
@@ -174,5 +200,5 @@ def write_adapter(model: Task, folder: Path) -> None:
     texts = {CONFIG_FILE: as_json(config), _OUR_FILE: as_json(settings)}
     texts |= tokenizer_files(model.tokenizer, model.backbone.config.num_segments > 1)
     weights = {_PREFIX + name: np.ascontiguousarray(value) for name, value in stored.items()}
-    texts |= model_card.card_file(model, folder)
+    texts |= model_card.card_file(model, folder, is_adapter=True)
     write_atomically(folder, texts, {_WEIGHT_FILES[0]: weights})

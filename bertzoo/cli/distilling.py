@@ -14,8 +14,10 @@ from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.cli.training import load_fine_tuned
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.layout import Layout
+from bertzoo.notices import warn
 
 _FEWEST_TEXTS, _MOST_HELD_OUT = 20, 1000
+_LEAST_AGREEMENT = 0.7
 
 
 @shared.reads(shared.TEXT_FILE | {"pair": shared.EXAMPLE_FILE["pair"]})
@@ -60,7 +62,10 @@ def distill(
         checkpoint_dir=run.checkpoints,
     )
     scores = agreement(teacher, small, unseen)
-    small.backbone.provenance.scores = {name: round(it, 4) for name, it in scores.items()}
+    [(name, score)] = scores.items()
+    if score < _LEAST_AGREEMENT:
+        warn("The student is far from its teacher. Give it more texts, or a larger --student.")
+    small.backbone.provenance.scores = {f"{name} with the teacher": round(score, 4)}
     bertzoo.presets.save(small, output)
     run.say(f"Saved the student in {output}")
     if run.is_first_process:

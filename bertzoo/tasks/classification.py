@@ -195,7 +195,9 @@ class Classification(FineTuning):
         vectors, targets, weights = found
         if self.multi_label:
             return value_probe(vectors, _YES * (2 * targets - 1))
-        return class_probe(vectors, likeliest(targets), weights, len(self.label_set), self.named)
+        if targets.ndim == 2:  # soft labels, whose logarithms are the logits to give
+            return value_probe(vectors, np.log(targets.clip(np.exp(-_YES))))
+        return class_probe(vectors, targets, weights, len(self.label_set), self.named)
 
     def _label_lists(self, y: list[Any]) -> list[Any]:
         wanted = "a list of labels" if self.multi_label else "one label, unless multi_label=True"

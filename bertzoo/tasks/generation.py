@@ -146,7 +146,8 @@ class Generation(Task):
     def _pieces(self, prompt: str, token_ids: list[int]) -> list[str]:
         text = self.tokenizer.decode([it for it in token_ids if it != self.tokenizer.end_id])
         if self.tokenizer.spelling.space:  # GPT-2's tokens hold their own spaces
-            return list(text)
+            whole = text.rstrip("\ufffd")  # the next token may complete a character's bytes
+            return [whole, text[len(whole) :], ""]
         return spaced(prompt, list(filter(None, text.split(" "))))
 
     def _has_stopped(self, prompts: list[str], stop: Stop, row: int, token_ids: list[int]) -> bool:
