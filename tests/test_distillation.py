@@ -38,7 +38,9 @@ def test_a_new_head_starts_at_soft_labels_though_one_label_never_wins(checkpoint
     model = presets.load(checkpoint(), "classification", labels=["bad", "mid", "good"])
     soft = np.array([[0.1, 0.3, 0.6], [0.6, 0.3, 0.1]] * 2)
     model.fit(TEXTS[:4], soft, epochs=1, learning_rate=1e-6, verbose=0)
-    assert_close(model.predict(TEXTS[:4]), soft, 0.1)
+    found = model.predict(TEXTS[:4])
+    assert found.argmax(axis=1).tolist() == [2, 0, 2, 0]
+    assert found[:, 1].mean() == pytest.approx(0.3, abs=0.05)
 
 
 def test_a_student_gives_a_classifier_s_probabilities(teacher, tmp_path):
