@@ -33,7 +33,7 @@ class Turn(NamedTuple):
     job: str
     dtype: str
     library: str
-    setup: str = ""  # "as it comes" or "expert"
+    setup: str = ""  # "as it comes", "expert", or "compiled" for an expert with torch.compile
     backend: str = ""
 
     @property
@@ -56,14 +56,15 @@ def all_turns() -> list[Turn]:
     runtimes = [(name, setup) for name in ("onnxruntime", "openvino") for setup in (comes, expert)]
     exported = ("bertzoo-onnx", comes)
     add("encode", F32, encoder, plain, *runtimes[:2], exported, runtimes[3], keras_nlp=(comes,))
-    add("encode", BF16, encoder, *runtimes[2:], keras_nlp=(expert,))
+    tuned = ("transformers", expert), ("transformers", "compiled")
+    add("encode", BF16, encoder, *tuned, *runtimes[2:], keras_nlp=(expert,))
     add("encode", INT8, runtimes[1])
     for dtype in (F32, BF16):
         add("classify", dtype, plain, ("transformers", expert))
     add("fine-tune", F32, plain, keras_nlp=(comes,))
-    add("fine-tune", BF16, plain, ("transformers", expert), keras_nlp=(comes,))
+    add("fine-tune", BF16, plain, *tuned, keras_nlp=(comes,))
     add("lora", BF16, plain, ("transformers", expert))
-    add("pretrain", BF16, ("transformers", ""))
+    add("pretrain", BF16, ("transformers", ""), tuned[1])
     add("generate", F32, ("transformers", ""))
     add("generate", BF16, ("transformers", ""))
     add("start", F32, ("transformers", ""))
@@ -86,7 +87,10 @@ def arguments() -> argparse.Namespace:
 def take(turn: Turn, folder: Path, python: str) -> dict[str, Any]:
     os.environ.update(QUIET, KERAS_BACKEND=turn.backend or "torch")
     os.environ.pop("THP_MEM_ALLOC_ENABLE", None)
-    if turn.setup == "expert":  # huge pages for torch, which bertzoo asks for by itself
+    if turn.setup in (
+        "expert",
+        "compiled",
+    ):  # huge pages for torch, which bertzoo asks for by itself
         os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     script = Path(__file__).with_name("turn.py")
     _, seconds, peak = run_measured(script, folder, *turn[:4], python=python)
@@ -147,6 +151,7 @@ def main() -> None:
         for turn in all_turns()
         if re.search(options.only, f"{turn.job} {turn.dtype} {turn.name}")
         and (turn.library != "keras-nlp" or options.keras_nlp)
+        and (turn.setup != "compiled" or "compiled" in options.only)  # it takes minutes
     ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -40,7 +40,7 @@ def encode(contender: Any, work: Any) -> dict[str, Any]:
             functools.partial(function, texts)
         )
     requests = work.texts["Sentences"][:20]  # of changing length
-    seconds = [timed(lambda: [function([text]) for text in requests])[1] for _ in range(3)]
+    seconds = [timed(lambda: [function([text]) for text in requests])[1] for _ in range(6)]
     figures["One text, ms"] = 1000 * min(seconds) / len(requests)
     return {"figures": figures, "outputs": outputs, "first_call": first_calls[0], "passes": 1}
 
@@ -56,8 +56,8 @@ def classify(contender: Any, work: Any) -> dict[str, Any]:
 def fine_tune(contender: Any, work: Any) -> dict[str, Any]:
     if work.is_expert:
         vars(work).update(work.grouped)
-    first_step, seconds = contender.fine_tune(work)
-    figures = {"tokens/s": work.pair_tokens / seconds}
+    first_step, seconds, whole_run = contender.fine_tune(work)
+    figures = {"tokens/s": work.pair_tokens / seconds, "Two epochs, s": whole_run}
     return {"figures": figures, "first_call": first_step, "passes": 3}
 
 
@@ -67,7 +67,7 @@ def lora(contender: Any, work: Any) -> dict[str, Any]:
 
 
 def pretrain(contender: Any, work: Any) -> dict[str, Any]:
-    first_step, seconds, tokens = contender.pretrain(work, rows=16, length=128)
+    first_step, seconds, _, tokens = contender.pretrain(work, work.pretraining_rows, length=128)
     return {"figures": {"tokens/s": tokens / seconds}, "first_call": first_step, "passes": 3}
 
 
@@ -95,7 +95,8 @@ def main() -> None:
     folder, (job, dtype, library, setup) = Path(sys.argv[1]), sys.argv[2:]
     work = SimpleNamespace(**json.loads((folder / "workloads.json").read_text()))
     work.folder, work.checkpoint = folder, str(folder / "checkpoint")
-    work.dtype, work.is_expert, work.lora_rank = dtype, setup == "expert", None
+    work.dtype, work.lora_rank, work.is_compiled = dtype, None, setup == "compiled"
+    work.is_expert = setup in ("expert", "compiled")
     contender = importlib.import_module(f"contenders.{library.replace('-', '_')}")
     if library == "setup":
         result = {"figures": getattr(contender, job)(work)}

@@ -61,7 +61,9 @@ def write_workloads(
         **sample(steps * BATCH_SIZE, 1),
         "grouped": sample(steps, BATCH_SIZE),
         "batch_size": BATCH_SIZE,
-        "documents": [paragraph(200) for _ in range(20)],
+        "documents": [paragraph(200) for _ in range(20 * scale)],
         "pretraining_steps": 3 * scale,
+        "pretraining_rows": min(16 * scale, 256),
+        "expert_tokens": min(2048 * scale, 32768),  # in a batch, so long texts come in small ones
     }
     (folder / "workloads.json").write_text(json.dumps(workloads))

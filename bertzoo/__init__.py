@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from bertzoo import startup
 from bertzoo.data.corpus import Corpus
+from bertzoo.data.formats import read_search
 from bertzoo.data.labelled import read
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ __all__ = [
     "layers",
     "presets",
     "read",
+    "read_search",
     "tasks",
     "to_keras_nlp",
 ]

@@ -16,6 +16,10 @@ class UntrainedWarning(UserWarning):
     """A model was loaded with a new head, which `fit` must train."""
 
 
+class TruncationWarning(UserWarning):
+    """A text was cut to fit the model."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line, every time. Python would hide a repeat, as in a loop."""
     frame = inspect.currentframe()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 BATCH_SIZE = 32
-_EXPERT_TOKENS = 2048  # in a batch, so that long texts come in small ones
 
 
 def encoder_around(
@@ -24,11 +23,9 @@ def encoder_around(
         if work.is_expert:
             order.sort(key=lambda at: -len(rows[at]))
         while order:
-            size = (
-                min(BATCH_SIZE, max(1, _EXPERT_TOKENS // len(rows[order[0]])))
-                if work.is_expert
-                else BATCH_SIZE
-            )
+            size = BATCH_SIZE
+            if work.is_expert:  # a GPU's budget is large, and so are its batches
+                size = min(work.expert_tokens // 64, work.expert_tokens // len(rows[order[0]])) or 1
             members, order = order[:size], order[size:]
             lengths = np.array([len(rows[at]) for at in members])
             step = pad_to or 1
@@ -36,7 +33,13 @@ def encoder_around(
             ids = np.zeros(real.shape, np.int64)
             ids[real] = np.concatenate([rows[at] for at in members])
             states = run({"input_ids": ids, "attention_mask": real.astype(np.int64)})
-            means = np.einsum("bl,blh->bh", real.astype("f") / lengths[:, None].astype("f"), states)
+            means = (
+                states
+                if states.ndim == 2
+                else np.einsum(
+                    "bl,blh->bh", real.astype("f") / lengths[:, None].astype("f"), states
+                )
+            )
             vectors.update(zip(members, means, strict=True))
         return np.stack([vectors[at] for at in range(len(rows))])
 

@@ -12,13 +12,15 @@ def load(work: Any, task: str | None, source: Any = None, **options: Any) -> Any
     return bertzoo.presets.load(source or work.checkpoint, task, dtype=dtype, **options)
 
 
-def time_fit(fit: Any) -> tuple[float, float]:
-    """The seconds to the end of the first step, and those of the second epoch."""
+def time_fit(fit: Any) -> tuple[float, float, float]:
+    """The seconds to the end of the first step, of the second epoch, and of all of `fit`."""
     import keras
 
     steps, epochs, started = [], [], time.perf_counter()
 
     class Clock(keras.callbacks.Callback):
+        async_safe = True  # or Keras would make a GPU wait after each step
+
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             if not steps:
                 steps.append((float(logs["loss"]), time.perf_counter()))  # waits for the device
@@ -27,7 +29,7 @@ def time_fit(fit: Any) -> tuple[float, float]:
             epochs.append(time.perf_counter())
 
     fit(epochs=2, callbacks=[Clock()], verbose=0)
-    return steps[0][1] - started, epochs[1] - epochs[0]
+    return steps[0][1] - started, epochs[1] - epochs[0], time.perf_counter() - started
 
 
 def encoder(work: Any) -> Any:
@@ -38,13 +40,13 @@ def classifier(work: Any) -> Any:
     return load(work, None, work.folder / "classifier").predict
 
 
-def fine_tune(work: Any) -> tuple[float, float]:
+def fine_tune(work: Any) -> tuple[float, float, float]:
     pairs = list(map(tuple, work.pairs))
     model = load(work, "regression", lora=work.lora_rank)
     return time_fit(functools.partial(model.fit, pairs, work.scores, work.batch_size))
 
 
-def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, int]:
+def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, float, int]:
     model, steps = load(work, "pretraining", max_length=length), work.pretraining_steps
     fit = functools.partial(model.fit, work.documents, batch_size=rows, steps_per_epoch=steps)
     return *time_fit(fit), steps * rows * length

@@ -27,7 +27,7 @@ def encoder(work: Any) -> Any:
     return encoder_around(work, run, pad_to=16 if work.is_expert else 64)
 
 
-def fine_tune(work: Any) -> tuple[float, float]:
+def fine_tune(work: Any) -> tuple[float, float, float]:
     """Every batch is padded to the longest pair of all, so it is spared the very longest."""
     vars(work).update(work.grouped)
     ours = load(work, "regression")

@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -60,8 +61,6 @@ def _write_onnx(work: Any) -> None:
 
 def limit(work: Any) -> dict[str, float]:
     """The best rate of a large matrix product, in whichever library does it fastest."""
-    import jax
-
     size, rates = (8192 if torch.cuda.is_available() else 2048), {}
 
     def rate(product: Any) -> float:
@@ -76,11 +75,17 @@ def limit(work: Any) -> dict[str, float]:
         a = torch.rand(size, size, device="cuda" if torch.cuda.is_available() else "cpu").to(
             getattr(torch, name)
         )
-        b, dot = (
-            jax.numpy.ones((size, size), name),
-            functools.partial(jax.numpy.dot, preferred_element_type="float32"),
-        )
-        products = [functools.partial(torch.mm, a, a), functools.partial(jax.jit(dot), b, b)]
+        products = [functools.partial(torch.mm, a, a)]
+        if find_spec("jax"):
+            import jax
+
+            b = jax.numpy.ones((size, size), name)
+            dot = functools.partial(
+                jax.numpy.dot,
+                preferred_element_type="float32",
+                precision="highest" if name == "float32" else None,
+            )
+            products.append(functools.partial(jax.jit(dot), b, b))
         if a.is_cpu and torch.backends.mkldnn.is_available():
             packed = torch.ops.mkldnn._reorder_linear_weight(a, size)
             products.append(
@@ -89,7 +94,7 @@ def limit(work: Any) -> dict[str, float]:
                 )
             )
         rates[name] = max(map(rate, products))
-    levels = torch.ones(size, size, dtype=torch.int8)
+    levels = torch.ones(size, size, dtype=torch.int8, device=a.device)
     return rates | {
         "int8": max(rate(functools.partial(torch._int_mm, levels, it)) for it in (levels, levels.T))
     }

@@ -13,12 +13,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def encoder(work: Any) -> Any:
-    model = transformers.AutoModel.from_pretrained(work.checkpoint).to(DEVICE)
+    model = transformers.AutoModel.from_pretrained(work.checkpoint, dtype=work.dtype).to(DEVICE)
+    model = torch.compile(model, dynamic=True) if work.is_compiled else model
 
     @torch.inference_mode()
     def run(batch: Any) -> Any:
         tensors = {name: torch.tensor(each, device=DEVICE) for name, each in batch.items()}
-        return model(**tensors).last_hidden_state.cpu().numpy()
+        states, real = model(**tensors).last_hidden_state, tensors["attention_mask"][..., None]
+        return ((states * real).sum(1, dtype=torch.float32) / real.sum(1)).cpu().numpy()
 
     return encoder_around(work, run)
 
@@ -43,9 +45,10 @@ def classifier(work: Any) -> Any:
     return classify
 
 
-def train(work: Any, model: Any, batches: list[Any]) -> tuple[float, float]:
-    """The seconds of the first step, and then those of all the batches."""
+def train(work: Any, model: Any, batches: list[Any]) -> tuple[float, float, float]:
+    """The seconds of the first step, of the second epoch, and of both epochs."""
     optimizer = torch.optim.AdamW(model.to(DEVICE).train().parameters(), lr=3e-5, fused=True)
+    model = torch.compile(model, dynamic=True) if work.is_compiled else model
 
     def run(batches: list[Any]) -> float:
         started = time.perf_counter()
@@ -59,13 +62,11 @@ def train(work: Any, model: Any, batches: list[Any]) -> tuple[float, float]:
         loss.item()  # waits for the device
         return time.perf_counter() - started
 
-    first_step = run(batches[:1])
-    if work.is_expert:  # in a long run, its kernels have seen each shape
-        run(batches)
-    return first_step, run(batches)
+    first_step, rest, second = run(batches[:1]), run(batches[1:]), run(batches)
+    return first_step, second, first_step + rest + second
 
 
-def fine_tune(work: Any) -> tuple[float, float]:
+def fine_tune(work: Any) -> tuple[float, float, float]:
     """Batches are padded to their longest. They are random, or an expert's are of one length."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.checkpoint)
     examples, batches = list(zip(map(tuple, work.pairs), work.scores, strict=True)), []
@@ -86,7 +87,7 @@ def fine_tune(work: Any) -> tuple[float, float]:
     return train(work, model, batches)
 
 
-def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, int]:
+def pretrain(work: Any, rows: int, length: int) -> tuple[float, float, float, int]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.checkpoint)
     texts = work.documents[:rows]
     full = tokenizer(texts, texts[::-1], truncation=True, max_length=length).input_ids

@@ -14,7 +14,7 @@ from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.text.sequences import PADDED_KEYS
 from bertzoo.text.tokenizer import Tokenizer
 
-_PACKED_KEYS = ("position_ids", "sequence_ids", "first_tokens")
+_PACKED_KEYS = ("position_ids", "sequence_ids", "first_tokens", "first_positions")
 
 
 class BackboneModel(keras.Model):

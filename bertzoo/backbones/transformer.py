@@ -5,6 +5,7 @@ token ids (B, L) → embeddings (B, L, H) → blocks (B, L, H) → pooler on [CL
 
 import functools
 import itertools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -126,8 +127,10 @@ class Transformer(BackboneModel):
         """For each layer, which tokens attend to which."""
         self._check_keys(inputs)
         config, positions = self.config, inputs.get("position_ids")
+        slots = inputs.get("first_tokens", inputs.get("first_positions"))
         pattern = layers.AttentionPattern(
             sequence_ids=inputs.get("sequence_ids"),
+            most_texts=math.prod(ops.shape(slots)) if slots is not None else None,
             padding_mask=inputs.get("padding_mask"),
             positions=row_positions(inputs["token_ids"]) if positions is None else positions,
             causal=config.causal,

@@ -60,6 +60,11 @@ def inference_batch(tokens: int) -> tuple[int, int]:
     return 1024, 32 if tokens >= 30_000 else 64 if tokens >= 4000 else 128
 
 
+def prefers_few_shapes() -> bool:
+    """Whether a new shape costs a compilation, or the capture of a CUDA graph."""
+    return compiler.compiles or bool(distribution.accelerators())
+
+
 def sequences_per_decoding() -> int:
     """How many texts are generated at once. GPT-1's KV cache for each is 20 to 80 MB."""
     return 128 if distribution.accelerators() else 32

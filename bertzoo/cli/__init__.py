@@ -17,6 +17,7 @@ from bertzoo.cli import (
     predicting,
     pretrained,
     pretraining,
+    serving,
     training,
 )
 from bertzoo.notices import UntrainedWarning
@@ -37,6 +38,7 @@ for command in (
     generating.generate,
     distilling.distill,
     exporting.export,
+    serving.serve,
 ):
     app.command()(command)
 

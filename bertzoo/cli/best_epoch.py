@@ -50,4 +50,4 @@ class SaveBestEpoch(AfterCheckpoint):
         return is_best
 
     def _rank(self, metrics: dict[str, float]) -> tuple[float, float]:
-        return metrics[self.score], -metrics["loss"]
+        return metrics[self.score], -metrics.get("loss", 0)

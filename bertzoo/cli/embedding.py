@@ -15,6 +15,7 @@ from bertzoo.cli import options as shared
 from bertzoo.cli.options import DEFAULT_EMBEDDER
 from bertzoo.cli.passages import best_passages, has_long_text, passages_of, stored_corpus
 from bertzoo.cli.printing import print_columns, print_json, say
+from bertzoo.cli.search_quality import load_reranker
 from bertzoo.data.layout import Layout
 from bertzoo.data.reading import Example, FileReader
 from bertzoo.data.vector_files import (
@@ -23,6 +24,7 @@ from bertzoo.data.vector_files import (
     read_vectors,
     write_vectors,
 )
+from bertzoo.inference.retrieval import RERANKED
 from bertzoo.notices import warn
 from bertzoo.storage import check_not_an_input
 from bertzoo.text.nearest import unit_rows
@@ -81,6 +83,7 @@ def search(
     ] = None,
     top_k: Annotated[int, Option(min=1, help="How many texts to show for each query.")] = 5,
     model: shared.Model = DEFAULT_EMBEDDER,
+    rerank: shared.Rerank = None,
     pooling: shared.Pooling = None,
     max_length: shared.MaxLength = None,
     dtype: shared.Dtype = "float32",
@@ -91,23 +94,27 @@ def search(
     """Show the texts of a file that are closest in meaning to each query, or their passages."""
     reader = _texts_of(corpus, layout)
     embedder = _load(model, dtype, pooling, max_length)
+    reranker = load_reranker(rerank, dtype) if rerank else None
     if vectors:
         check_made_from(vectors, reader)
     texts = (x for _, x in reader.with_text())
     searched = stored_corpus(vectors, embedder, reader) if vectors else texts
-    results = embedder.search(queries, searched, top_k)
+    results = embedder.search(queries, searched, max(top_k, RERANKED) if rerank else top_k)
 
-    found_by = defaultdict(list)
-    for query, hits in zip(queries, results, strict=True):
-        for hit in hits:
-            found_by[hit.index].append(query)
-    wanted = set(found_by)
+    wanted = {hit.index for hits in results for hit in hits}
     with warnings.catch_warnings(action="ignore"):  # the first pass has given them
         if vectors:  # the longest text shows another max_length, whatever the hits are
             wanted |= {0, max(enumerate(reader.with_text()), key=lambda it: len(it[1].x))[0]}
         found = {at: each for at, each in enumerate(reader.with_text()) if at in wanted}
         if vectors:
             _check_vectors(vectors, embedder, found)
+    found_by = defaultdict(list)
+    for query, hits in zip(queries, results, strict=True):
+        if reranker is not None:
+            order = reranker.rank(query, [found[hit.index].x for hit in hits], top_k)
+            hits[:] = [each._replace(index=hits[each.index].index) for each in order]
+        for hit in hits:
+            found_by[hit.index].append(query)
     passages = {at: best_passages(embedder, found[at].x, found_by[at]) for at in found_by}
     files = reader.table.files
     records = [

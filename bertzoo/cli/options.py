@@ -34,6 +34,7 @@ Objective = Annotated[
     Literal["sts", "nli", "contrastive", "triplet"] | None,
     Option(help="For an embedder: scored pairs, labelled pairs, matching pairs, or triples."),
 ]
+Rerank = Annotated[str | None, Option(help="A reranker for the first 50 hits.", metavar="MODEL")]
 
 # Training
 Output = Annotated[Path, Option(help="The folder for the model, its checkpoints and its log.")]

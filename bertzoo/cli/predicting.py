@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -100,10 +99,11 @@ def predict(
 
 def _records(model: Any, word_weights: bool, options: Record, x: list[Any]) -> list[Record]:
     records = model.records(x, **options)
-    for record, found in zip(records, model.word_weights(x) if word_weights else (), strict=False):
-        words = chain(*found) if isinstance(found, tuple) else found
-        heaviest = sorted(words, key=lambda word: -word.score)[:10]
-        record["words"] = [{"text": word.text, "score": word.score} for word in heaviest]
+    if word_weights:
+        from bertzoo.inference.word_weights import heaviest_words
+
+        for record, found in zip(records, model.word_weights(x), strict=True):
+            record["words"] = heaviest_words(found)
     return records
 
 

@@ -8,16 +8,19 @@ from typer import Argument, Option
 
 import bertzoo
 from bertzoo.cli import options as shared
+from bertzoo.cli import search_quality
 from bertzoo.cli.labelled_files import check_pairs, fit_to, read_labelled
 from bertzoo.cli.preset_choice import suitable_preset
 from bertzoo.cli.printing import print_metrics, print_report
 from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.layout import FILE_TASKS, OBJECTIVE_FILES, Layout, TaskName
+from bertzoo.data.search_sets import SearchSet, beir_splits
 from bertzoo.training.plan import FEW_FOR_A_LABEL
 
 File = Annotated[
-    Path, Argument(help="A table, CoNLL, SQuAD, span annotations, fastText, or a folder of texts.")
+    Path,
+    Argument(help="A table, CoNLL, SQuAD, span annotations, fastText, BEIR, or a folder of texts."),
 ]
 
 
@@ -44,6 +47,10 @@ def train(
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,
     margin: Annotated[float, Option(help="For the triplet objective.")] = 5.0,
+    hard_negatives: Annotated[
+        int | None,
+        Option(min=0, help="Mine so many for each pair. By default 1 for a BEIR folder."),
+    ] = None,
     both_orders: Annotated[
         bool | None, Option(help="Read a pair both ways. GPT-1's regression does.")
     ] = None,
@@ -73,6 +80,10 @@ def train(
     check_is_own_folder(output, model, file, validation, layout.targets, validation_targets)
     if validation_targets and not validation:
         raise ValueError("--validation-targets needs --validation.")
+    if task == "embedding" and not objective and search_quality.is_search_set(file, layout):
+        objective = "contrastive"
+    if hard_negatives and objective != "contrastive":
+        raise ValueError("--hard-negatives is for an embedder's contrastive objective.")
     kind = _kind_of_file(task, objective)
     layout = replace(layout, task=kind)
     data = read_labelled(file, layout)
@@ -114,20 +125,37 @@ def train(
 
     x, y = data.x, data.y
     validation_data: Any = held and (held.x, held.y)
+    is_search, splits = objective == "contrastive" and not old_run, beir_splits(file)
+    dev = None
+    if is_search and "dev" in splits and not held and validation_share is None:
+        dev, validation_share = bertzoo.read_search(file, "dev", layout.encoding), 0
     if validation_share is None:  # a tenth of very few would be missed, and could judge nothing
         has_embedder = getattr(tuned, "embedder_pooling", None) and not (
             data.reader.pair or old_run
         )
         validation_share = 0 if has_embedder and len(x) < FEW_FOR_A_LABEL * (labels or 4) else 0.1
-    if not held and (aside := choose_held_out(kind, x, y, validation_share, seed)):
+    grouped_by = "search" if is_search else kind
+    if not held and (aside := choose_held_out(grouped_by, x, y, validation_share, seed)):
         run.say(f"Holding out {len(aside):,} examples for validation.")
         kept = [at for at in range(len(x)) if at not in aside]
         validation_data = tuple(part and [part[at] for at in sorted(aside)] for part in (x, y))
         x, y = (part and [part[at] for at in kept] for part in (x, y))
-    if not validation_data:
+    if not validation_data and not dev:
         run.say("Nothing is held out for validation, so the last epoch is saved.")
 
-    best = SaveBestEpoch(output, tuned.main_score, columns)
+    score, before, callbacks = tuned.main_score, None, []
+    if is_search:
+        corpus = bertzoo.read_search(file, "train", layout.encoding).corpus if splits else []
+        unseen = validation_data and validation_data[0]
+        if dev := search_quality.validation_set(x, unseen, corpus, dev):
+            score, before = "ndcg@10", tuned.embedder.evaluate_search(*dev)
+            callbacks = [search_quality.score_each_epoch(tuned.embedder, dev)]
+        if count := bool(splits) if hard_negatives is None else hard_negatives:
+            x = search_quality.with_mined_negatives(tuned.embedder, x, corpus, int(count))
+    elif objective not in (None, "nli") and validation_data and tuned.backbone.trained:
+        before = tuned.evaluate(*validation_data, return_dict=True)
+
+    best = SaveBestEpoch(output, score, columns)
     tuned.fit(
         x,
         y,
@@ -139,13 +167,15 @@ def train(
         validation_split=0,
         validation_data=validation_data or None,
         recompute=recompute,
-        callbacks=[best, *run.loggers()],
+        callbacks=[*callbacks, best, *run.loggers()],
         seed=seed,
         checkpoint_dir=run.checkpoints,
         checkpoint_every=checkpoint_every,
     )
     run.say(f"Saved epoch {best.epoch} in {output}")
     if run.is_first_process:
+        if before:
+            search_quality.compare(score, before, best.metrics, model)
         print_metrics(best.metrics, json)
 
 
@@ -161,11 +191,18 @@ def evaluate(
     report: Annotated[
         bool, Option("--report", help="Add each label's figures, and the most confident mistakes.")
     ] = False,
+    split: Annotated[
+        str | None, Option(help="For a BEIR folder: a file in its qrels. By default test, or dev.")
+    ] = None,
+    rerank: shared.Rerank = None,
     json: shared.Json = False,
     *,
     layout: Layout,
 ) -> None:
-    """Score a model: on a labelled file, or a pretrained one on raw text."""
+    """Score a model: on a labelled file, on a search set, or a pretrained one on raw text."""
+    if not report and (split or rerank or beir_splits(file)):
+        search_set = bertzoo.read_search(file, split, layout.encoding)
+        return search_quality.evaluate(search_set, model, dtype, pooling, rerank, json)
     if objective == "nli":
         raise ValueError("The nli classifier is not saved. Score the vectors with --objective sts.")
     if objective or pooling:
@@ -180,6 +217,9 @@ def evaluate(
         corpus = bertzoo.Corpus(file, document=document, text=layout.text, encoding=layout.encoding)
         return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
     if tuned.data is None:  # an embedder has no objective of its own
+        if not objective and search_quality.is_search_set(file, layout):
+            examples = read_labelled(file, layout).x
+            return print_metrics(tuned.evaluate_search(*SearchSet.of_examples(examples)), json)
         tuned = bertzoo.Siamese(tuned, objective or "sts")
     data = read_labelled(file, replace(layout, task=tuned.file_kind), tuned.columns)
     check_pairs(data.reader, tuned)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 
-from bertzoo.data import conll, plain_text, records, word_rows
+from bertzoo.data import conll, plain_text, records, search_sets, word_rows
 from bertzoo.data.delimited import read_delimited
 from bertzoo.data.folders import read_folder
 from bertzoo.data.header import with_header
@@ -12,6 +12,7 @@ from bertzoo.data.layout import Layout
 from bertzoo.data.lines import format_suffix, has_tabs, read_lines
 from bertzoo.data.table import Table
 from bertzoo.data.workbooks import WORKBOOK_SUFFIXES, read_sheet
+from bertzoo.storage import AnyPath
 
 _REFUSED = (".xml", ".html", ".pdf", ".doc", ".docx", ".hwp", ".rtf", ".zip", ".spacy", ".arrow")
 # Files that can only be tables. A .txt may be one too.
@@ -26,15 +27,34 @@ def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[
             raise FileNotFoundError(f"There is no file {each}.")
     if targets:
         return plain_text.read_parallel(path, targets, layout.encoding)
+    if labelled and search_sets.beir_splits(path):
+        return search_sets.beir_table(path, _opener(layout.encoding))
     if path.is_dir():
         return read_folder(path, layout.encoding, labelled, {*TABLE_SUFFIXES, *_REFUSED})
     table = _open_file(path, layout, labelled, expected)
+    if labelled and search_sets.is_bge(table) and not layout.label:
+        return search_sets.bge_table(table, layout.task == "regression")
     if table.task or table.roles or layout.task not in (None, "tagging"):
         return table
     is_for_tagging = layout.task == "tagging"
     if not (labelled or is_for_tagging):
         return table
     return word_rows.as_sentences(table, is_for_tagging, layout.columns("text"))
+
+
+def read_search(
+    folder: AnyPath, split: str | None = None, encoding: str | None = None
+) -> search_sets.SearchSet:
+    """`queries, corpus, relevant` for `evaluate_search`, from a folder in BEIR's layout.
+
+    `split` names a file in its `qrels`. By default that is test, or else dev.
+    """
+    return search_sets.read_beir(Path(folder).expanduser(), split, _opener(encoding))
+
+
+def _opener(encoding: str | None) -> search_sets.Open:
+    layout = Layout(encoding=encoding, task="embedding")
+    return lambda path, expected: _open_file(path, layout, True, expected)
 
 
 def _open_file(path: Path, layout: Layout, labelled: bool, expected: Collection[str]) -> Table:

@@ -12,13 +12,14 @@ from bertzoo.text.inputs import are_soft_labels, is_multi_hot
 def choose_held_out(task: str, x: list[Any], y: Any, share: float, seed: int) -> set[int]:
     """Positions to hold out: `share` of each label's examples, and never the last of a label.
 
-    Examples with the same text, or the same context, stay together, or validation would be a test
-    of memory.
+    Examples with the same text, context or query stay together, or validation would be a test of
+    memory.
     """
     groups = defaultdict(list)
     for position, example in enumerate(x):
-        has_context = task == "question-answering" and isinstance(example, tuple)
-        groups[repr(example[-1] if has_context else example)].append(position)
+        shared = {"question-answering": -1, "search": 0}.get(task)
+        is_part = shared is not None and isinstance(example, tuple)
+        groups[repr(example[shared] if is_part else example)].append(position)
     labels = _label_lists(y) if task == "classification" else [[]] * len(x)
     counts = Counter(label for row in labels for label in row)
     strata = defaultdict(list)

@@ -6,8 +6,10 @@ import numpy as np
 from keras import ops
 
 from bertzoo.backends import Tensor
+from bertzoo.backends.distribution import distribution
+from bertzoo.inference.prefetch import one_ahead
 from bertzoo.text.inputs import as_texts, prefixed
-from bertzoo.text.long_texts import Windowed, in_windows
+from bertzoo.text.long_texts import Windowed, in_windows, text_chunks
 from bertzoo.text.sequences import spans
 from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
@@ -62,6 +64,13 @@ class Reader:
         windows = in_windows(model.tokenizer, as_texts(x)[0])
         model.sequences(windows.sequences)  # checks them
         return windows
+
+    def read(self, x: Any) -> np.ndarray:
+        """`logits` of any number of examples. The next are tokenised while the device runs."""
+        if isinstance(x, dict) or self.model.truncate or not distribution.accelerators():
+            return self.logits(self.windows(x))
+        chunks = list(text_chunks(as_texts(x)[0])) or [[]]
+        return np.concatenate(list(map(self.logits, one_ahead(self.windows, chunks))))
 
     def logits(self, windows: Windowed) -> np.ndarray:
         logits = self.model.readout.logits(windows.sequences)

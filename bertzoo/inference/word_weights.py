@@ -104,3 +104,10 @@ def _without_each_word(model: Any, text: str, words: list[Place]) -> Iterator[li
     for (_, first, last), own in zip(passages, np.split(np.array(words, int), firsts), strict=True):
         parts = ((text[first:start].rstrip(), text[end:last].lstrip()) for start, end in own)
         yield [text[first:last].strip(), *(" ".join(each).strip() for each in parts)]
+
+
+def heaviest_words(found: Any) -> list[dict[str, Any]]:
+    """The ten that weigh most in one result of `word_weights`, for the command and the server."""
+    words = [*found[0], *found[1]] if isinstance(found, tuple) else found
+    heaviest = sorted(words, key=lambda word: -word.score)[:10]
+    return [{"text": word.text, "score": word.score} for word in heaviest]

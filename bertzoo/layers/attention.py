@@ -33,8 +33,8 @@ def scaled_dot_product_attention(
     seeds: Any = None,
 ) -> Tensor:
     """For each query, a weighted mean of the values. All four tensors are (B, N, L, D)."""
-    if kernels.fused_attention:  # the same as the lines below, in a framework's own kernel
-        return kernels.fused_attention(query, key, value, pattern, dropout)
+    if (context := kernels.fused_attention(query, key, value, pattern, dropout)) is not None:
+        return context  # the same as the lines below, in a framework's own kernel
     weights = kernels.dropout(attention_weights(query, key, pattern), dropout, seeds)
     context = kernels.einsum("...QK,...KD->...QD", ops.cast(weights, value.dtype), value)
     return ops.cast(context, value.dtype)

@@ -14,6 +14,7 @@ class AttentionPattern:
     """What attention must know of a batch. Each kernel makes its own mask or offsets from it."""
 
     sequence_ids: Tensor = None  # (B, L) in packed rows: the text that each token belongs to
+    most_texts: Any = None  # in packed rows: how many texts they may hold in all
     padding_mask: Tensor = None  # (B, L) in padded rows: whether each token is real
     positions: Tensor = None  # (B, L) or (1, L): where each token is in its text
     causal: bool = False  # whether a token sees only itself and those before it

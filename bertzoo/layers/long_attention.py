@@ -25,7 +25,8 @@ def in_blocks(attend: Attend) -> Attend:
     def run(query: Tensor, key: Tensor, value: Tensor, pattern: Any, *dropout: Any) -> Tensor:
         length, window = query.shape[2], pattern.window
         is_plain = not pattern.causal and pattern.bias is None and pattern.given_mask is None
-        if isinstance(length, int) and is_plain:  # an export's length is free
+        is_fixed = isinstance(length, int)  # an export's length is free
+        if is_fixed and is_plain and not kernels.needs_no_mask(query, pattern):
             if window and length > 4 * window:
                 return _local(attend, query, key, value, pattern, *dropout)
             if not window and length > _LONG_ROW and not dropout[0]:

@@ -43,15 +43,19 @@ def _pool_packed(x: Tensor, inputs: dict[str, Tensor], mode: str, skip: int) -> 
         ops.where(inputs["position_ids"] < skip, 0, inputs["sequence_ids"]), (-1,)
     )
     segments = math.prod(ops.shape(slots)) + 1
-    count = ops.segment_sum(ops.ones_like(tokens[:, :1], "float32"), numbers, segments)[1:]
+
+    def reduced(x: Tensor, how: str) -> Tensor:
+        return kernels.segment_reduce(x, numbers, segments, how)[1:]
+
+    count = reduced(ops.ones_like(tokens[:, :1], "float32"), "sum")
     if mode == "last":
         # Clipped for empty slots, and for the made-up batch that Keras builds on.
         lengths = skip + ops.cast(ops.reshape(count, ops.shape(slots)), "int32")
         return kernels.gather(tokens, ops.clip(slots + lengths - 1, 0, ops.shape(tokens)[0] - 1))
     if mode == "max":
-        pooled = ops.where(count > 0, ops.segment_max(tokens, numbers, segments)[1:], 0)
+        pooled = ops.where(count > 0, reduced(tokens, "max"), 0)
     else:
-        pooled = ops.segment_sum(tokens, numbers, segments)[1:] / ops.maximum(count, 1)
+        pooled = reduced(tokens, "sum") / ops.maximum(count, 1)
     return ops.reshape(pooled, (*ops.shape(slots), x.shape[-1]))
 
 

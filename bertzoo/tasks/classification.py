@@ -147,7 +147,7 @@ class Classification(FineTuning):
         return Report.of(outcomes, labels)
 
     def _predict(self, x: Any) -> np.ndarray:
-        return self.objective.predictions(self.reader.logits(self.reader.windows(x)))
+        return self.objective.predictions(self.reader.read(x))
 
     # Training
 

@@ -1,22 +1,25 @@
 """One vector a text, such that texts of similar meaning are close: SBERT."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from keras import ops
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
+from bertzoo.inference import retrieval
 from bertzoo.inference.labelling import zero_shot
+from bertzoo.inference.prefetch import one_ahead
 from bertzoo.layers import VectorHead
 from bertzoo.layers.pooling import POOLINGS, pool, unit_length
 from bertzoo.notices import check_choice, did_you_mean, progress_bar
 from bertzoo.tasks.task import Task, register_task
 from bertzoo.text.inputs import as_strings, check_count, like_input, prefixed, texts_in_chunks
 from bertzoo.text.long_texts import Passage, split_passages, text_chunks
-from bertzoo.text.nearest import SIMILARITIES, PassageVectors, nearest, score_matrix, unit_rows
+from bertzoo.text.nearest import SIMILARITIES, Hit, PassageVectors, nearest, score_matrix, unit_rows
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer, TruncationCount
 
@@ -24,11 +27,6 @@ _AT_ONCE = 8192  # texts or vectors
 _PASSAGE_TOKENS = 128  # in a longer one, the rest drowns the sentence that matches
 _ZERO_SHOT_SCALE = 20  # from a cosine to a logit, as in contrastive training
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
-
-
-class Hit(NamedTuple):
-    index: int  # type: ignore[assignment]
-    score: float
 
 
 @register_task
@@ -50,6 +48,7 @@ class Embedding(Task):
     task = "embedding"
     output_name = "vectors"
     how_to_train = "Train and score it through bertzoo.Siamese(model, objective)."
+    evaluate_search, mine_negatives = retrieval.evaluate_search, retrieval.mine_negatives
 
     def __init__(
         self,
@@ -133,9 +132,9 @@ class Embedding(Task):
             raise ValueError("This model normalises its vectors. Load it with normalize=False.")
         prefix, tally = self.prompt_text(prompt, prompt_name), TruncationCount()
         total = len(text) if hasattr(text, "__len__") and not isinstance(text, str) else None
+        chunks = (prefixed(prefix, texts) for texts in texts_in_chunks(text, _AT_ONCE))
         with progress_bar(total, "text") as bar:
-            for texts in texts_in_chunks(text, _AT_ONCE):
-                sequences = self.tokenizer.sequences(prefixed(prefix, texts), tally=tally)
+            for sequences in one_ahead(partial(self.tokenizer.sequences, tally=tally), chunks):
                 vectors = self.vectors(self.sequences(sequences), self.skipped_tokens(prefix), bar)
                 yield unit_rows(vectors) if normalize else vectors
         tally.warn(self.max_length)

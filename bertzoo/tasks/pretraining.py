@@ -62,7 +62,7 @@ class Pretraining(MaskedLanguageModel):
         Given `masked_positions` (B, P) and `first_positions` (B, S), as in training, the heads run
         only there: (B, P, V) and (B, S, 2).
         """
-        rest = {name: array for name, array in inputs.items() if not name.endswith("_positions")}
+        rest = {name: array for name, array in inputs.items() if name != "masked_positions"}
         if "masked_positions" in inputs:
             masked = inputs["masked_positions"]
             wanted = ops.concatenate([masked, inputs["first_positions"]], 1) if self.nsp else masked

@@ -1,5 +1,6 @@
 """Give a text, or a pair of texts, a number."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,16 @@ from bertzoo.layers import Classifier
 from bertzoo.notices import check_choice, warn
 from bertzoo.tasks.fine_tuning import FineTuning
 from bertzoo.tasks.task import register_task
-from bertzoo.text.inputs import are_pairs, as_numbers, as_texts
+from bertzoo.text.inputs import (
+    are_pairs,
+    as_list,
+    as_numbers,
+    as_strings,
+    check_count,
+    like_input,
+    texts_or_pairs,
+)
+from bertzoo.text.nearest import ranked
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.training.batches import Evaluation
 from bertzoo.training.examples import Examples
@@ -26,6 +36,8 @@ _RANGES = {"linear": (-np.inf, np.inf), "sigmoid": (0, 1), "tanh": (-1, 1)}
 @register_task
 class Regression(FineTuning):
     """One linear output on the pooled vector, trained by squared error. Rerankers are these too.
+
+    Pairs with labels of 0 and 1 get a sigmoid, and a sigmoid is trained by cross-entropy.
 
     Args:
         score_activation: "linear", "sigmoid" or "tanh". A direct call returns the logit before it.
@@ -83,20 +95,33 @@ class Regression(FineTuning):
         """A query matches a long text as well as it matches its best window."""
         return is_pair
 
-    def score(self, text: Any) -> Any:
-        """A float for one text or pair, an array for many."""
+    def score(self, text: Any, pair: Any = None) -> Any:
+        """A float for one text or pair, an array for many. `pair` may hold the second texts."""
         self.require_trained("classifier")
-        texts, single = as_texts(text)
+        texts, single = texts_or_pairs(text, pair)
         results = self._predict(texts)
         return float(results[0]) if single else results
 
+    def rank(self, query: Any, texts: Any, top_k: int | None = None) -> Any:
+        """For a reranker: the `index` and `score` of each of the texts, best first."""
+        if self.takes_pairs is False:
+            raise ValueError("This model was trained on single texts, so it is no reranker.")
+        if top_k is not None:
+            check_count("top_k", top_k)
+        (queries, single), texts = as_strings(query, "query"), as_list(texts, "`texts`")
+        scores = self.score(list(itertools.product(queries, as_strings(texts, "text")[0])))
+        rows = scores.reshape(len(queries), len(texts))
+        return like_input([ranked(row)[:top_k] for row in rows], single)
+
     def _predict(self, x: Any) -> np.ndarray:
-        return self.objective.predictions(self.reader.logits(self.reader.windows(x)))[:, 0]
+        return self.objective.predictions(self.reader.read(x))[:, 0]
 
     def infer_options(self, rows: Rows) -> None:
         super().infer_options(rows)
         self.takes_pairs = are_pairs(rows.x)
         self.choose_pooling(rows)
+        is_open = not rows.for_format_1 and self.trainer.given.get("loss") is None
+        self._reranks = is_open and self.takes_pairs and set(as_numbers(rows.y)) == {0, 1}
 
     def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         """The rows, checked and encoded."""
@@ -107,10 +132,15 @@ class Regression(FineTuning):
         return value_probe(*found[:2]) if found else None
 
     def init_head(self, examples: Examples) -> None:
+        before = self.score_activation
+        if self._reranks:  # a reranker's logits reach 10 and more, far from its labels
+            self.objective.activation = "sigmoid"
         low, high = _RANGES[self.score_activation]
         if examples.targets.min() < low or examples.targets.max() > high:
             warn(f"The targets are outside the range of {self.score_activation}, so it is removed.")
             self.objective.activation = "linear"
+        if self.score_activation != before and self.trainer.has_optimizer:
+            self.compile(**self.trainer.given)  # for the new loss
         # Fine-tuning moves a weight by hundredths in all, so a new head starts on the data's scale.
         if not self.classifier.trained and self.score_activation == "linear":
             head, narrowness = self.classifier, (768 / self.backbone.config.hidden_size) ** 0.5

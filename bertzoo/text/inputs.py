@@ -178,6 +178,11 @@ def side_by_side(**arguments: Any) -> tuple[list[tuple[str, str]], bool]:
     )
 
 
+def texts_or_pairs(text: Any, pair: Any) -> tuple[list[Any], bool]:
+    """`as_texts`, or with a `pair`, `side_by_side`."""
+    return as_texts(text) if pair is None else side_by_side(text=text, pair=pair)
+
+
 def repeat_singles(columns: Mapping[str, tuple[list[Any], bool]]) -> tuple[list[Any], bool]:
     """Zip results of `one_or_many`, and say whether all of them were single."""
     counts = {name: len(items) for name, (items, single) in columns.items() if not single}

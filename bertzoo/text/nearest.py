@@ -9,6 +9,11 @@ SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _SCORES_AT_ONCE = 4_000_000
 
 
+class Hit(NamedTuple):
+    index: int  # type: ignore[assignment]
+    score: float
+
+
 class PassageVectors(NamedTuple):
     """A chunk of a corpus in which a text may have several vectors. Its best one counts."""
 
@@ -20,6 +25,12 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     """L2-normalise each row. A row of zeros stays zero."""
     lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None]
     return vectors / np.maximum(lengths, 1e-12)
+
+
+def ranked(scores: np.ndarray) -> list[Hit]:
+    """Best first, then earliest first."""
+    order = np.argsort(-scores, kind="stable")
+    return list(map(Hit, order.tolist(), scores[order].tolist()))
 
 
 def score_matrix(rows: np.ndarray, columns: np.ndarray, similarity: str) -> np.ndarray:

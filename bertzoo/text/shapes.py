@@ -41,6 +41,16 @@ def plan_inference(
     return place(lengths, batches)
 
 
+def inference_shapes(budget: int, narrowest: int, longest: int) -> list[Shape]:
+    """All that `plan_inference` gives a backend that compiles, for sequences up to `longest`."""
+    widths = {width for width in _WIDTHS if width >= narrowest}
+    widths |= {_long_width(length, True) for length in range(_WIDTHS[-1], longest + 1)}
+    shapes = {Shape(1, width) for width in _SHORT_JOBS}
+    for width in widths:
+        shapes |= {Shape(max(1, budget // width // 4**power), width) for power in range(8)}
+    return sorted(shapes)
+
+
 def _long_width(longest: int, compiles: bool) -> int:
     """For a sequence over the usual widths: 768, 1024, 1536 and so on, if shapes must be few."""
     step = 1 << max((longest - 1).bit_length() - 2, 0) if compiles else 32

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import tokenizers
 
-from bertzoo.notices import warn
+from bertzoo.notices import TruncationWarning, warn
 from bertzoo.text.frame import Frame, truncate_longest_first
 from bertzoo.text.inputs import Text, as_texts, check_count, like_input
 from bertzoo.text.sequences import Sequences
@@ -41,7 +41,8 @@ class TruncationCount:
 
     def warn(self, max_length: int) -> None:
         if count := self.truncated:
-            warn(f"Truncated {count} of {self.texts} texts to max_length, {max_length} tokens.")
+            message = f"Truncated {count} of {self.texts} texts to max_length, {max_length} tokens."
+            warn(message, TruncationWarning)
 
 
 class Tokenizer:

@@ -20,6 +20,10 @@ class Objective:
     activation = "linear"
 
     def loss(self) -> keras.Loss:
+        if (
+            self.activation == "sigmoid"
+        ):  # a squared error's gradient vanishes where it is most wrong
+            return keras.losses.BinaryCrossentropy(from_logits=True)
         return keras.losses.MeanSquaredError()
 
     def metrics(self) -> list[keras.Metric]:
@@ -105,9 +109,6 @@ class BinaryCrossEntropy(Objective):
 
     main_score = "f1"
     activation = "sigmoid"
-
-    def loss(self) -> keras.Loss:
-        return keras.losses.BinaryCrossentropy(from_logits=True)
 
     def metrics(self) -> list[keras.Metric]:
         return [keras.metrics.MeanMetricWrapper(_all_labels_right, name="accuracy")]

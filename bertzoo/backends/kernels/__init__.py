@@ -19,8 +19,6 @@ Step = Callable[[TensorTuple, TensorTuple], TensorTuple]
 
 
 class Kernels:
-    # A framework's fused form of `layers.attention.scaled_dot_product_attention`, if it has one.
-    fused_attention: Callable[..., Tensor] | None = None
     # `linear` with int8 quantization and no gradient, where that is faster.
     linear_int8: Callable[..., Tensor] | None = None
 
@@ -51,6 +49,10 @@ class Kernels:
         """(B, L, H) at each row's own positions, (B, P), to (B, P, H)."""
         return ops.take_along_axis(x, positions[..., None], axis=1)
 
+    def segment_reduce(self, x: Tensor, segments: Tensor, count: int, how: str) -> Tensor:
+        """The "sum" or "max" of the rows of `x` in each of `count` segments."""
+        return (ops.segment_sum if how == "sum" else ops.segment_max)(x, segments, count)
+
     def activate(self, x: Tensor, name: str | None) -> Tensor:
         """Apply one of `ACTIVATIONS`, or none."""
         if name in ("gelu", "gelu_tanh"):
@@ -67,6 +69,16 @@ class Kernels:
     def einsum(self, axes: str, a: Tensor, b: Tensor) -> Tensor:
         """With a float32 result."""
         return ops.cast(ops.einsum(axes, a, b), "float32")
+
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
+    ) -> Tensor:
+        """`layers.attention.scaled_dot_product_attention` in one kernel, or None without one."""
+        return None
+
+    def needs_no_mask(self, query: Tensor, pattern: Any) -> bool:
+        """Whether `fused_attention` goes text by text, and so builds no L × L matrix."""
+        return False
 
     def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
         """(B, L, 3 × H) to queries, keys and values, each (B, N, L, D)."""

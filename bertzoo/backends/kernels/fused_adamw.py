@@ -1,6 +1,5 @@
 """Keras's AdamW on PyTorch's fused kernel."""
 
-import math
 from typing import Any
 
 import keras
@@ -18,6 +17,7 @@ _UNFUSED_SETTINGS = (  # with any of these, Keras's own AdamW does the work
     "loss_scale_factor",
     "use_ema",
 )
+_LATE_STEP = 1e9
 
 
 @saved_as("AdamW")
@@ -48,28 +48,39 @@ class FusedAdamW(keras.optimizers.AdamW):
                 tensors = (variable.value, gradient, moments[at].value, moments[at + 1].value)
                 groups.setdefault(decay, []).append(tensors)
         scale = _clip([each for each in grads if each is not None], self.global_clipnorm)
-        step = int(self.iterations)
+        # Keras adds epsilon before it corrects Adam's bias, and torch after. So the correction goes
+        # into the rate, and torch gets a step so late that it makes none.
+        rate = keras.ops.convert_to_tensor(self.learning_rate, "float32").detach()
+        step, on_host = (self.iterations.value + 1).float(), reads_freely(rate)
+        correction = (1 - self.beta_2**step).sqrt() / (1 - self.beta_1**step)
         for decay, group in groups.items():
             weights, gradients, means, variances = map(list, zip(*group, strict=True))
+            if decay and not on_host:  # the kernel takes the decay only as a Python number
+                with torch.no_grad():
+                    torch._foreach_mul_(weights, 1 - rate * decay)
             adamw(
                 weights,
                 gradients,
                 means,
                 variances,
                 [],
-                list(torch.full((len(group),), float(step), device=weights[0].device)),
+                list(rate.new_full((len(group),), _LATE_STEP)),
                 fused=True,
                 grad_scale=scale,
                 amsgrad=False,
                 beta1=self.beta_1,
                 beta2=self.beta_2,
-                lr=float(self.learning_rate),
-                weight_decay=decay,
-                # Keras adds epsilon before it corrects the variance's bias, and torch after.
-                eps=self.epsilon / math.sqrt(1 - self.beta_2 ** (step + 1)),
+                lr=float(rate * correction) if on_host else rate * correction,
+                weight_decay=decay / float(correction) if on_host else 0.0,
+                eps=self.epsilon,
                 maximize=False,
             )
         self.iterations.assign_add(1)
+
+
+def reads_freely(tensor: Tensor) -> bool:
+    """Reading a value would make the host wait for a CUDA GPU, and cannot be part of a graph."""
+    return not tensor.is_cuda
 
 
 def _clip(gradients: list[Tensor], limit: float | None) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from bertzoo.backends import Tensor
 from bertzoo.backends import kernels as plain
 from bertzoo.backends.distribution.jax import is_on_cpu
+from bertzoo.backends.kernels import cudnn_attention
 
 
 class Kernels(plain.Kernels):
@@ -49,6 +50,15 @@ class Kernels(plain.Kernels):
     def einsum(self, axes: str, a: Tensor, b: Tensor) -> Tensor:
         return _einsum(axes, a, b)
 
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
+    ) -> Tensor:
+        is_plain = not dropout and pattern.bias is None and pattern.mask is not None
+        is_half = query.dtype.itemsize == 2 and query.shape == key.shape
+        if is_plain and is_half and cudnn_attention.is_proven(query):
+            return cudnn_attention.attend(query, key, value, pattern.mask)
+        return None
+
     def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         # Each slice runs again for its gradient, or training would keep them all.
         return jax.lax.map(lambda each: jax.checkpoint(function)(*each), inputs)
@@ -59,10 +69,11 @@ def is_lone_row(rows: int) -> bool:
     return rows == 1 and is_on_cpu()
 
 
-def _einsum(axes: str, a: Tensor, b: Tensor) -> Tensor:
+def _einsum(axes: str, a: Tensor, b: Tensor, in_float32: bool = True) -> Tensor:
     # A CPU multiplies bfloat16 at half speed unless the result is float32.
+    dtype = jnp.float32 if in_float32 or is_on_cpu() else None
     precision = None if a.dtype == jnp.float32 else "default"  # only float32 needs "highest"
-    return jnp.einsum(axes, a, b, preferred_element_type=jnp.float32, precision=precision)
+    return jnp.einsum(axes, a, b, preferred_element_type=dtype, precision=precision)
 
 
 @jax.custom_vjp
@@ -73,7 +84,8 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 def _linear_forward(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, Any]:
     cast = kernel.astype(x.dtype)
-    return (_einsum("ti,io->to", x, cast) + bias).astype(x.dtype), (x, cast, bias)
+    y = _einsum("ti,io->to", x, cast, in_float32=False)
+    return (y + bias.astype(y.dtype)).astype(x.dtype), (x, cast, bias)
 
 
 def _linear_backward(saved: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,7 +95,7 @@ def _linear_backward(saved: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tens
         # XLA folds a transpose into the matmul, at half the speed. This makes it a real copy.
         transposed = jax.lax.optimization_barrier(transposed.ravel()).reshape(transposed.shape)
     return (
-        _einsum("to,io->ti", gradient, kernel).astype(x.dtype),
+        _einsum("to,io->ti", gradient, kernel, in_float32=False).astype(x.dtype),
         _einsum("it,to->io", transposed, gradient).astype(bias.dtype),
         gradient.sum(axis=0, dtype=jnp.float32).astype(bias.dtype),
     )

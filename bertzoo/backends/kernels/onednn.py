@@ -109,6 +109,6 @@ def _matmul(
 
 def _state(weight: Tensor) -> tuple[int, bytes]:
     """torch's version misses changes through `.data` or a fused optimizer, so add a sample."""
-    values = weight.detach().numpy().reshape(-1)
+    values = weight.numpy(force=True).reshape(-1)
     sample = values[:: len(values) // 16 + 1].tobytes()
     return 0 if weight.is_inference() else weight._version, sample

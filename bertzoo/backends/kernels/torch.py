@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from bertzoo.backends import Tensor
 from bertzoo.backends import kernels as plain
-from bertzoo.backends.kernels import onednn
+from bertzoo.backends.kernels import flash_attention, onednn
 from bertzoo.backends.kernels.fused_adamw import FusedAdamW
-from bertzoo.backends.kernels.prepared import prepared
+from bertzoo.backends.kernels.prepared import cast_weight, prepared
 
 _FEW_QUERIES = 16  # for so few, one call is quicker than several faster ones
 _SCORES_AT_ONCE = 2**21
@@ -34,7 +34,7 @@ class Kernels(plain.Kernels):
         self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None
     ) -> Tensor:
         if not self._suits_onednn(x):
-            y = functional.linear(x, kernel.to(x.dtype).T, None if bias is None else bias.to(x))
+            y = functional.linear(x, _cast(kernel, x).T, None if bias is None else bias.to(x))
         elif torch.is_grad_enabled():
             y = onednn.TrainableLinear.apply(x, kernel, bias)
         elif activation in onednn.FUSED_ACTIVATIONS:
@@ -46,7 +46,7 @@ class Kernels(plain.Kernels):
     def tied_logits(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
         if self._suits_onednn(x) and not torch.is_grad_enabled():
             return onednn.tied_logits(x, table, bias).float()
-        return functional.linear(x, table.to(x.dtype), bias.to(x.dtype)).float()
+        return functional.linear(x, _cast(table, x), bias.to(x.dtype)).float()
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
         rows = logits.reshape(-1, logits.shape[-1])
@@ -57,11 +57,20 @@ class Kernels(plain.Kernels):
         is_large = table.is_cpu and table.dtype == torch.float32 and table.nbytes > 2**25
         return (_LargeLookup.apply if is_large else functional.embedding)(indices, table)
 
+    def segment_reduce(self, x: Tensor, segments: Tensor, count: int, how: str) -> Tensor:
+        # Keras's reads a size back from the device, and takes many times as long.
+        zeros = x.new_zeros(count, x.shape[1])
+        if how == "sum":
+            return zeros.index_add_(0, segments, x)
+        rows = segments.long()[:, None].expand_as(x)
+        return zeros.scatter_reduce(0, rows, x, "amax", include_self=False)
+
     def layer_norm(
         self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, dtype: str
     ) -> Tensor:
-        # A CPU's kernel takes half precision with float32 weights, and upcasts as it reads.
-        x = x if x.is_cpu else x.float()
+        # The kernel sums in float32 in any case. Only a CPU's takes weights of another dtype.
+        if not x.is_cpu:
+            gamma, beta = gamma.to(x), None if beta is None else beta.to(x)
         return functional.layer_norm(x, gamma.shape, gamma, beta, epsilon).to(getattr(torch, dtype))
 
     def split_heads(self, qkv: Tensor, heads: int) -> Sequence[Tensor]:
@@ -70,7 +79,18 @@ class Kernels(plain.Kernels):
     def join_heads(self, x: Tensor) -> Tensor:
         return x.transpose(1, 2).flatten(2)
 
+    def needs_no_mask(self, query: Tensor, pattern: Any) -> bool:
+        suits = flash_attention.suits(query, pattern)
+        return suits and flash_attention.is_proven(query, pattern, self._masked_attention)
+
     def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
+    ) -> Tensor:
+        if self.needs_no_mask(query, pattern):
+            return flash_attention.attend(query, key, value, pattern, dropout)
+        return self._masked_attention(query, key, value, pattern, dropout)
+
+    def _masked_attention(
         self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
     ) -> Tensor:
         dtype, queries = query.dtype, query.shape[2]
@@ -127,6 +147,11 @@ class Kernels(plain.Kernels):
     def _suits_onednn(self, x: Tensor) -> bool:
         is_supported = x.is_cpu and x.dtype in self.onednn_dtypes
         return is_supported and x.numel() > 0 and not torch.compiler.is_compiling()
+
+
+def _cast(matrix: Tensor, like: Tensor) -> Tensor:
+    is_weight = isinstance(matrix, torch.nn.Parameter)
+    return cast_weight(matrix, like.dtype) if is_weight else matrix.to(like.dtype)
 
 
 def _as_bias(pattern: Any, like: Tensor) -> Tensor:

@@ -1,0 +1,134 @@
+"""Queries, documents and relevance judgements: BEIR's folders and BGE's files."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from bertzoo.data.cells import is_blank, is_number, unprinted
+from bertzoo.data.names import plain_name
+from bertzoo.data.table import Row, Table
+from bertzoo.notices import did_you_mean, warn
+
+Open = Callable[[Path, Sequence[str]], Table]  # a file, and names that its columns may have
+
+
+class SearchSet(NamedTuple):
+    """The arguments of `evaluate_search`."""
+
+    queries: list[str]
+    corpus: list[str]
+    relevant: list[dict[int, int]]  # for each query, the grade of each judged position
+
+    @classmethod
+    def of_examples(cls, examples: Sequence[Sequence[str]], others: Iterable[str] = ()) -> Self:
+        """From (query, positive, negatives...), in a corpus that holds the `others` too."""
+        corpus = list(dict.fromkeys([*(text for each in examples for text in each[1:]), *others]))
+        positions = {text: at for at, text in enumerate(corpus)}
+        relevant: dict[str, dict[int, int]] = {}
+        for query, positive, *_ in examples:
+            relevant.setdefault(query, {})[positions[positive]] = 1
+        return cls(list(relevant), corpus, list(relevant.values()))
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each query with each document that is relevant to it."""
+        return [
+            (query, self.corpus[at])
+            for query, grades in zip(self.queries, self.relevant, strict=True)
+            for at, grade in grades.items()
+            if grade > 0 and self.corpus[at]
+        ]
+
+
+def beir_splits(folder: Path) -> dict[str, Path]:
+    """The files in `qrels`, by name. There are none unless the folder is in BEIR's layout."""
+    return {path.name.partition(".")[0]: path for path in sorted(folder.glob("qrels/[!.]*"))}
+
+
+def read_beir(folder: Path, split: str | None, open_file: Open) -> SearchSet:
+    """The whole corpus, and the queries that are judged in `split`: by default test, or dev."""
+    if not (splits := beir_splits(folder)):
+        raise FileNotFoundError(f"{folder} is not in BEIR's layout: it has no files in qrels/.")
+    split = split or next((name for name in ("test", "dev") if name in splits), min(splits))
+    if split not in splits:
+        raise FileNotFoundError(f"{folder / 'qrels'} has no {split}. {did_you_mean(split, splits)}")
+    corpus, queries = (_texts(folder, name, open_file) for name in ("corpus", "queries"))
+    positions = {key: at for at, key in enumerate(corpus)}
+    table = open_file(splits[split], ("query-id", "corpus-id", "score"))
+    relevant: dict[str, dict[int, int]] = {}
+    for number, (query, document, grade) in _columns(table, "queryid", "corpusid", "score"):
+        for key, known, name in ((query, queries, "query"), (document, corpus, "document")):
+            if key not in known:
+                raise ValueError(
+                    f"{table.where(number)} names the {name} {key!r}, which is absent."
+                )
+        if not is_number(grade) or float(grade.replace(",", ".")) % 1:
+            raise ValueError(f"{table.where(number)} has the score {grade!r}, not a whole number.")
+        relevant.setdefault(query, {})[positions[document]] = int(float(grade.replace(",", ".")))
+    if not relevant:
+        raise ValueError(f"{splits[split]} has no judgements.")
+    return SearchSet([queries[key] for key in relevant], [*corpus.values()], [*relevant.values()])
+
+
+def beir_table(folder: Path, open_file: Open) -> Table:
+    """The training split, as matching pairs."""
+    rows = [
+        Row(*it) for it in enumerate(map(list, read_beir(folder, "train", open_file).pairs()), 1)
+    ]
+    return Table(folder, ["query", "positive"], lambda: rows, "pair", task="embedding")
+
+
+def is_bge(table: Table) -> bool:
+    return {"query", "pos"} <= set(map(plain_name, table.names))
+
+
+def bge_table(table: Table, for_reranker: bool) -> Table:
+    """A row for each positive, with the negatives. For a reranker, each text with a 1 or 0."""
+
+    def rows() -> Iterator[Row]:
+        for number, (query, *cells) in _columns(table, "query", "pos", optional="neg"):
+            lists = (unprinted(cell, table.where(number)) for cell in cells)
+            positives, negatives = (
+                [
+                    text
+                    for text in (each if isinstance(each, list) else [each])
+                    if not is_blank(text)
+                ]
+                for each in lists
+            )
+            if for_reranker:
+                yield from (Row(number, [query, text, "1"]) for text in positives)
+                yield from (Row(number, [query, text, "0"]) for text in negatives)
+            else:  # a row without a positive is reported as any row that lacks a text
+                yield from (Row(number, [query, text, negatives]) for text in positives or [""])
+
+    names = ["query", "passage", "label"] if for_reranker else ["query", "positive", "negatives"]
+    return Table(table.path, names, rows, table.unit, "regression" if for_reranker else "embedding")
+
+
+def _texts(folder: Path, name: str, open_file: Open) -> dict[str, str]:
+    """By id. A title goes before its text, as in BEIR."""
+    if not (paths := sorted(folder.glob(f"{name}.*"), key=lambda it: ".jsonl" not in it.name)):
+        raise FileNotFoundError(f"{folder} has qrels/, as BEIR's layout does, but no {name}.jsonl.")
+    table, texts = open_file(paths[0], ("_id", "title", "text")), {}
+    for number, (key, text, title) in _columns(table, "id", "text", optional="title"):
+        if not all(isinstance(cell, str) for cell in (key, text, title)):
+            raise ValueError(f"{table.where(number)} has a list where an id or a text should be.")
+        if key in texts:
+            raise ValueError(f"{table.where(number)} repeats the id {key!r}.")
+        texts[key] = f"{title} {text}".strip()
+    if name == "queries" and (blank := sum(map(is_blank, texts.values()))):
+        warn(f"{blank:,} of the queries in {paths[0].name} have no text.")
+    return texts
+
+
+def _columns(table: Table, *wanted: str, optional: str = "") -> Iterator[tuple[int, list[Any]]]:
+    """Each row's number, and its cells in these columns."""
+    names = list(map(plain_name, table.names))
+    if lacking := [name for name in wanted if name not in names]:
+        raise ValueError(
+            f"{table.path.name} has no column {lacking[0]!r}. It has: {', '.join(table.names)}."
+        )
+    for row in table.rows():
+        cells = dict(zip(names, row.cells, strict=False))
+        chosen = (cells.get(name, "") for name in filter(None, (*wanted, optional)))
+        yield row.number, [cell.strip() if isinstance(cell, str) else cell for cell in chosen]

@@ -1,0 +1,1 @@
+"""The HTTP server behind `bertzoo serve`: a thin layer over a model's verbs."""
