@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import warnings
+import zlib
 
 import pytest
 
@@ -14,14 +15,26 @@ from bertzoo.cli import main
 
 import tiny
 
+ON_EACH = ("test_backbone", "test_backends", "test_replicas", "test_stored", "test_tutorials")
+
 
 def pytest_addoption(parser):
     parser.addoption(
         "--large",
         action="store_true",
-        help="also every family with every task, and every preset (6 GB)",
+        help="also every test on every backend, every family with every task, every preset (6 GB)",
     )
     parser.addoption("--shard", default="1/1", help="such as 2/3: the second of every three files")
+
+
+def is_this_backend_s_turn(item):
+    """Compiling takes most of CI's time, so JAX and TensorFlow share the tests that are for any."""
+    import keras
+
+    backend, names = keras.config.backend(), {mark.name for mark in item.iter_markers()}
+    is_for_each = names & {"hub", "usual_xla", "keras_nlp", "skipif"} or item.path.stem in ON_EACH
+    turn = ("jax", "tensorflow")[zlib.crc32(item.nodeid.encode()) % 2]
+    return backend in ("torch", turn) or is_for_each
 
 
 def pytest_collection_modifyitems(config, items):
@@ -29,6 +42,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("keras_nlp")]
     if not config.getoption("--large"):
         items[:] = [item for item in items if not item.get_closest_marker("large")]
+        items[:] = filter(is_this_backend_s_turn, items)
     number, count = map(int, config.getoption("--shard").split("/"))
     files = sorted(config.rootpath.glob("tests/test_*.py"))[number - 1 :: count]
     items[:] = [item for item in items if item.path in files]

@@ -139,15 +139,11 @@ def test_saving_leaves_other_files_alone(pretrained, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for _ in range(2):
         presets.save(pretrained, tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        *(
-            "config.json",
-            "model.safetensors",
-            "notes.txt",
-            "tokenizer.json",
-            "tokenizer_config.json",
-        )
-    ]
+    ours = {"README.md", "config.json", "model.safetensors", "tokenizer.json"}
+    assert {path.name for path in tmp_path.iterdir()} == ours | {
+        "notes.txt",
+        "tokenizer_config.json",
+    }
     (tmp_path / "config.json").write_text('{"port": 80}')
     with pytest.raises(FileExistsError, match="not a model's"):
         presets.save(pretrained, tmp_path)

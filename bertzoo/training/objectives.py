@@ -85,7 +85,8 @@ class CrossEntropy(Objective):
     def compute_loss(self, model: keras.Model, x: Any, y: Any, logits: Any, *rest: Any) -> Tensor:
         if _are_soft(y, logits):  # each class is an example, which weighs its probability
             (weights, *others), count = rest, logits.shape[-1]
-            rest = (y * count * (1 if weights is None else weights[..., None]), *others)
+            weights = 1 if weights is None else ops.cast(weights[..., None], y.dtype)
+            rest = (y * count * weights, *others)
             y = ops.zeros_like(y, "int32") + ops.arange(count, dtype="int32")
             logits = ops.repeat(logits[..., None, :], count, axis=-2)
         return keras.Model.compute_loss(model, x, targets_for(model.loss, y, logits), logits, *rest)
