@@ -93,9 +93,8 @@ def check(folder: Path) -> bool:
         errors = [(distances / np.linalg.norm(cpu["vectors"], axis=1)).max()]
         errors += [abs(found[name] / cpu["loss"] - 1) for name in ("loss", "resumed")]
         all_agree &= (agrees := bool(np.less(errors, [for_vectors, for_loss, for_loss]).all()))
-        print(
-            f"| {dtype} | {' | '.join(f'{it:.1e}' for it in errors)} | {'yes' if agrees else 'NO'} |"
-        )
+        cells = dtype, *(f"{it:.1e}" for it in errors), "yes" if agrees else "NO"
+        print(f"| {' | '.join(cells)} |")
     return all_agree
 
 
@@ -116,7 +115,8 @@ def main() -> None:
         if not check(folder):
             sys.exit("The results differ from the CPU's.")
         peers = "transformers(, expert|$)" + "|transformers, compiled" * given.compile
-        rows = f"(encode|fine-tune|pretrain) bfloat16 ({peers}|bertzoo on {os.environ['KERAS_BACKEND']})"
+        ours = f"bertzoo on {os.environ['KERAS_BACKEND']}"
+        rows = f"(encode|fine-tune|pretrain) bfloat16 ({peers}|{ours})"
         files = "--data", folder / "pairs.csv", "--vocabulary", folder / "vocab.txt"
         options = "--model", given.model, "--scale", str(given.scale), "--only", rows
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Load and save models. Only `load` and `save` import a framework."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from bertzoo.tasks import Task
 
 __all__ = ["info", "load", "names", "save", "tokenizer"]
+_INT8_SAMPLE = "A man, who was born in 1984, plays the guitar. Why did prices fall on Monday?"
 
 
 def load(
@@ -68,7 +70,8 @@ def load(
     if numbers_the_tags and "numbered_tags" in model.options:
         model.numbered_tags = True
     if dtype == "int8":
-        model.backbone.use_int8()
+        with warnings.catch_warnings(action="ignore"):  # a small max_length truncates the sample
+            model.backbone.use_int8(model.tokenizer.pad(_INT8_SAMPLE))
     return model
 
 

@@ -18,6 +18,8 @@ from typing import Any
 
 BACKENDS = ("jax", "torch", "tensorflow")
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
+# Keras imports many libraries wherever they are installed. It will not find those that are in here.
+UNWANTED: set[str] = set()
 
 BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention CharacterCnn Highway Lstm
     LuongAttention ProjectedLstm TokenTable"""
@@ -76,7 +78,13 @@ class _KerasLoader(SourceFileLoader):
         os.environ["KERAS_BACKEND"] = choose_backend()
         if os.environ["KERAS_BACKEND"] == "torch" and _HUGE_PAGES.exists():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: see docs/speed.md
-        super().exec_module(module)
+        hidden = UNWANTED - {os.environ["KERAS_BACKEND"], *sys.modules}
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+        try:
+            super().exec_module(module)
+        finally:
+            for name in hidden:
+                del sys.modules[name]
         _announce_classes(module)
         sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _KerasFinder)]
 

@@ -20,6 +20,14 @@ FILES = {
     **dict.fromkeys(("reviews.csv", "new.csv", "test.csv"), REVIEWS),
     **dict.fromkeys(("pairs.csv", "test-pairs.csv"), PAIRS),
     "texts.txt": "\n".join(tiny.texts(30, 5)),
+    **{
+        f"my-set/{name}.jsonl": "\n".join(
+            json.dumps({"_id": at, "text": each}) for at, each in enumerate(tiny.texts(12, 5, seed))
+        )
+        for seed, name in enumerate(("corpus", "queries"))
+    },
+    "my-set/qrels/train.tsv": "query-id\tcorpus-id\tscore\n0\t1\t1\n1\t2\t1\n2\t3\t1\n",
+    "my-set/qrels/dev.tsv": "query-id\tcorpus-id\tscore\n4\t5\t1\n",
     "glove.txt": "good 1 0\nbad 0 1\n",
     "train.fr": SOURCES,
     "train.en": TARGETS,
@@ -75,6 +83,7 @@ def lay_out(folder, checkpoint, gpt, layers=1):
         "distilbert-base-uncased-finetuned-sst-2-english": checkpoint(
             "BertForSequenceClassification"
         ),
+        "ms-marco-MiniLM-L6-v2": checkpoint("BertForSequenceClassification", num_labels=1),
         "electra-base-discriminator": checkpoint("ElectraForPreTraining"),
         "google/electra-base-generator": checkpoint("ElectraForMaskedLM"),
     }

@@ -29,7 +29,7 @@ def examples(page):
     for kind, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if kind == "python":
             yield block
-        else:
+        elif not kind:  # `py` needs another package or a server, and `sh` starts one
             yield from map(shlex.split, re.findall(r"(?:^|bin/)bertzoo (.*)", block, re.MULTILINE))
 
 

@@ -105,12 +105,13 @@ class BackboneModel(keras.Model):
         """About what a training step keeps for its gradient, on rows of this width."""
         return 0
 
-    def use_int8(self) -> None:
-        """Quantize its large linear layers from now on, for inference."""
+    def use_int8(self, sample: dict[str, Any]) -> None:
+        """Quantize its large linear layers from now on. Any padded texts show their outliers."""
         if not self.projections():
             raise ValueError('Only a transformer runs in int8. Use dtype="auto".')
         for projection in self.projections():
             projection.int8 = True
+        self(sample)
 
     def check_trainable(self, recompute: bool = False) -> None:
         """Raise if it cannot be trained, or not with `recompute`."""

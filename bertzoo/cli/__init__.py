@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from bertzoo import __version__
+from bertzoo import __version__, startup
 from bertzoo.cli import (
     distilling,
     embedding,
@@ -62,6 +62,8 @@ def launch() -> None:
     if trains and sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
         huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # read only as a process starts
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | huge_pages)
+    # No command needs Keras's support for these, whose import is a third of a short run.
+    startup.UNWANTED.update(("IPython", "jax", "matplotlib", "pandas", "sklearn"))
     main()
 
 

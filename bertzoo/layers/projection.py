@@ -32,6 +32,7 @@ class Projection(Sublayer):
         self.use_bias = use_bias
         self.lora_rank: int | None = None  # set before it is built, to add a low-rank adapter
         self.int8 = False  # whether it is quantized as it runs. The stored weights stay float32.
+        self.outliers: tuple[int, ...] | None = None  # the channels that int8 leaves as they are
 
     def build(self, x_shape: InputShape) -> None:
         # The kernel casts the weights itself, so that their gradients can stay in float32.
@@ -57,8 +58,17 @@ class Projection(Sublayer):
     def _linear(self, x: Tensor, activation: str | None = None) -> Tensor:
         weights = self.kernel.value, self.bias.value if self.use_bias else None
         if self.int8 and kernels.linear_int8:
-            return kernels.activate(kernels.linear_int8(x, *weights), activation)
+            if self.outliers is None:  # the first input is `use_int8`'s sample
+                reads_a_norm = self.units > x.shape[-1]
+                self.outliers = _largest_channels(x) if reads_a_norm else ()
+            return kernels.activate(kernels.linear_int8(x, *weights, self.outliers), activation)
         return kernels.linear(x, *weights, activation)
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:
         return (*x_shape[:-1], self.units)
+
+
+def _largest_channels(x: Tensor) -> tuple[int, ...]:
+    """A norm's output has a few that are ten times the others, whatever the text is."""
+    peaks = keras.ops.convert_to_numpy(keras.ops.max(abs(x), axis=(0, 1))).astype("float32")
+    return tuple(sorted(peaks.argsort()[-8:].tolist()))

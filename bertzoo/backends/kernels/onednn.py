@@ -39,25 +39,32 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = Non
     # Half precision needs a copy anyway. In float32, only a large job is worth the memory.
     is_worth_it = x.dtype != kernel.dtype or x.numel() >= _MANY_ROWS * len(kernel)
     matrix = _prepacked(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
-    return _matmul(x, matrix, bias, activation)
+    return matmul(x, matrix, bias, activation)
 
 
 def tied_logits(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
     """`x @ table.T + bias`, without a gradient."""
-    return _matmul(x, table if x.dtype == table.dtype else _prepacked(table, table, x.dtype), bias)
+    return matmul(x, table if x.dtype == table.dtype else _prepacked(table, table, x.dtype), bias)
 
 
 @torch.no_grad()
-def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """Each token and each column has a scale of its own, so no text changes another's result."""
-    matrix = prepared(kernel, (*_state(kernel), "int8"), lambda: _quantized(kernel))
-    scratch = x.abs()
-    scales = scratch.amax(dim=-1, keepdim=True).clamp_(min=1e-12).div_(126)  # 127 could round up
-    signed = torch.div(x, scales, out=scratch).round_().to(torch.int8)
+def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor, outliers: tuple[int, ...]) -> Tensor:
+    """Each token and each column has a scale of its own, so no text changes another's result.
+
+    The `outliers` among the input's channels are multiplied in floating point, as in LLM.int8().
+    """
+    state = *_state(kernel), x.dtype, outliers
+    matrix, channels, their_rows = prepared(kernel, state, lambda: _quantized(kernel, outliers, x))
+    rest = x.index_fill(-1, channels, 0) if outliers else x
+    largest = torch.maximum(rest.amax(-1, keepdim=True), rest.amin(-1, keepdim=True).neg_())
+    scales = largest.clamp_(min=1e-12).div_(126)  # 127 could round up
+    signed = torch.div(rest, scales).round_().to(torch.int8)
     levels = signed.view(torch.uint8).bitwise_xor_(128)  # only unsigned inputs have a fast kernel
-    product = torch.ops.onednn.qlinear_pointwise(
+    product = torch.ops.onednn.qlinear_pointwise.default(
         levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *FUSED_ACTIVATIONS[None]
     )
+    if outliers:
+        return matmul(x.index_select(-1, channels), their_rows, bias).addcmul_(product, scales)
     if bias is None:
         return product.mul_(scales)
     return torch.addcmul(bias.to(x.dtype), product, scales, out=product)
@@ -70,11 +77,14 @@ def _prepacked(weight: Tensor, matrix: Tensor, dtype: Any) -> Tensor:
     return prepared(weight, (*_state(weight), dtype), prepack)
 
 
-def _quantized(kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    scales = kernel.abs().amax(dim=0).clamp(min=1e-12) / 127
-    levels = (kernel / scales).round().to(torch.int8).T.contiguous()
+def _quantized(kernel: Tensor, outliers: tuple[int, ...], like: Tensor) -> tuple[Any, ...]:
+    channels = torch.tensor(outliers, dtype=torch.int64)
+    rest = kernel.index_fill(0, channels, 0)
+    scales = rest.abs().amax(dim=0).clamp(min=1e-12) / 127
+    levels = rest.div_(scales).round_().to(torch.int8).T.contiguous()
     packed = torch.ops.onednn.qlinear_prepack(levels, [_USUAL_ROWS, len(kernel)])
-    return packed, scales, torch.zeros_like(scales, dtype=torch.int64)
+    matrix = packed, scales, torch.zeros_like(scales, dtype=torch.int64)
+    return matrix, channels, kernel[channels].T.to(like.dtype).contiguous()
 
 
 class TrainableLinear(torch.autograd.Function):
@@ -88,23 +98,24 @@ class TrainableLinear(torch.autograd.Function):
                 kernel, (*_state(kernel), "cast", x.dtype), lambda: kernel.detach().to(x.dtype)
             )
         context.save_for_backward(x if kernel.requires_grad else None, cast)
-        return _matmul(x, cast.T, bias)
+        return matmul(x, cast.T, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (x, kernel), wanted = context.saved_tensors, context.needs_input_grad
         rows = gradient.reshape(-1, gradient.shape[-1]).contiguous()
         return (
-            _matmul(gradient, kernel) if wanted[0] else None,
-            _matmul(x.reshape(len(rows), -1).T, rows.T) if wanted[1] else None,
+            matmul(gradient, kernel) if wanted[0] else None,
+            matmul(x.reshape(len(rows), -1).T, rows.T) if wanted[1] else None,
             rows.sum(dim=0) if wanted[2] else None,
         )
 
 
-def _matmul(
-    x: Tensor, matrix: Tensor, bias: Tensor = None, activation: str | None = None
-) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *FUSED_ACTIVATIONS[activation])
+def matmul(x: Tensor, matrix: Tensor, bias: Tensor = None, activation: str | None = None) -> Tensor:
+    """`activation(x @ matrix.T + bias)`."""
+    return torch.ops.mkldnn._linear_pointwise.default(
+        x, matrix, bias, *FUSED_ACTIVATIONS[activation]
+    )
 
 
 def _state(weight: Tensor) -> tuple[int, bytes]:

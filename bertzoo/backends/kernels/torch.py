@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from bertzoo.backends import Tensor
 from bertzoo.backends import kernels as plain
-from bertzoo.backends.kernels import flash_attention, onednn
+from bertzoo.backends.kernels import flash_attention, onednn, text_attention
 from bertzoo.backends.kernels.fused_adamw import FusedAdamW
 from bertzoo.backends.kernels.prepared import cast_weight, prepared
 
@@ -80,15 +80,18 @@ class Kernels(plain.Kernels):
         return x.transpose(1, 2).flatten(2)
 
     def needs_no_mask(self, query: Tensor, pattern: Any) -> bool:
-        suits = flash_attention.suits(query, pattern)
-        return suits and flash_attention.is_proven(query, pattern, self._masked_attention)
+        if flash_attention.suits(query, pattern):
+            return flash_attention.is_proven(query, pattern, self._masked_attention)
+        return text_attention.suits(query, pattern) and self._suits_onednn(query)
 
     def fused_attention(
         self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
     ) -> Tensor:
-        if self.needs_no_mask(query, pattern):
+        if not self.needs_no_mask(query, pattern) or (dropout and not query.is_cuda):
+            return self._masked_attention(query, key, value, pattern, dropout)
+        if flash_attention.suits(query, pattern):
             return flash_attention.attend(query, key, value, pattern, dropout)
-        return self._masked_attention(query, key, value, pattern, dropout)
+        return text_attention.attend(query, key, value, pattern)
 
     def _masked_attention(
         self, query: Tensor, key: Tensor, value: Tensor, pattern: Any, dropout: float
