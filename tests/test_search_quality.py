@@ -118,6 +118,14 @@ def test_a_faulty_folder_is_named(beir, name, text, message):
 
 
 @ONCE
+@pytest.mark.parametrize("form", ["{}\t{}\t{}\r\n", "{} Q0 {} {}\n"])
+def test_judgements_without_a_header(beir, form):
+    expected, rows = bertzoo.read_search(beir), (beir / "qrels/dev.tsv").read_text().splitlines()
+    (beir / "qrels/test.txt").write_text("".join(form.format(*it.split()) for it in rows[1:]))
+    assert bertzoo.read_search(beir) == expected
+
+
+@ONCE
 def test_bge_s_files(read):
     records = [{"query": "q", "pos": ["a", "b"], "neg": ["c"]}, {"query": "r", "pos": ["d"]}]
     text = "\n".join(map(json.dumps, records))

@@ -28,7 +28,7 @@ def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[
     if targets:
         return plain_text.read_parallel(path, targets, layout.encoding)
     if labelled and search_sets.beir_splits(path):
-        return search_sets.beir_table(path, _opener(layout.encoding))
+        return search_sets.beir_table(path, layout.encoding, _open_part)
     if path.is_dir():
         return read_folder(path, layout.encoding, labelled, {*TABLE_SUFFIXES, *_REFUSED})
     table = _open_file(path, layout, labelled, expected)
@@ -49,12 +49,11 @@ def read_search(
 
     `split` names a file in its `qrels`. By default that is test, or else dev.
     """
-    return search_sets.read_beir(Path(folder).expanduser(), split, _opener(encoding))
+    return search_sets.read_beir(Path(folder).expanduser(), split, encoding, _open_part)
 
 
-def _opener(encoding: str | None) -> search_sets.Open:
-    layout = Layout(encoding=encoding, task="embedding")
-    return lambda path, expected: _open_file(path, layout, True, expected)
+def _open_part(path: Path, encoding: str | None, expected: Collection[str]) -> Table:
+    return _open_file(path, Layout(encoding=encoding, task="embedding"), True, expected)
 
 
 def _open_file(path: Path, layout: Layout, labelled: bool, expected: Collection[str]) -> Table:

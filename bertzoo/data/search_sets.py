@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from bertzoo.data.cells import is_blank, is_number, unprinted
+from bertzoo.data.lines import read_lines
 from bertzoo.data.names import plain_name
 from bertzoo.data.table import Row, Table
 from bertzoo.notices import did_you_mean, warn
 
-Open = Callable[[Path, Sequence[str]], Table]  # a file, and names that its columns may have
+Open = Callable[[Path, Any, Sequence[str]], Table]  # a file, its encoding and its likely columns
 
 
 class SearchSet(NamedTuple):
@@ -44,35 +45,43 @@ def beir_splits(folder: Path) -> dict[str, Path]:
     return {path.name.partition(".")[0]: path for path in sorted(folder.glob("qrels/[!.]*"))}
 
 
-def read_beir(folder: Path, split: str | None, open_file: Open) -> SearchSet:
+def read_beir(folder: Path, split: str | None, encoding: str | None, open_file: Open) -> SearchSet:
     """The whole corpus, and the queries that are judged in `split`: by default test, or dev."""
     if not (splits := beir_splits(folder)):
         raise FileNotFoundError(f"{folder} is not in BEIR's layout: it has no files in qrels/.")
     split = split or next((name for name in ("test", "dev") if name in splits), min(splits))
     if split not in splits:
         raise FileNotFoundError(f"{folder / 'qrels'} has no {split}. {did_you_mean(split, splits)}")
-    corpus, queries = (_texts(folder, name, open_file) for name in ("corpus", "queries"))
+    corpus, queries = (_texts(folder, name, encoding, open_file) for name in ("corpus", "queries"))
     positions = {key: at for at, key in enumerate(corpus)}
-    table = open_file(splits[split], ("query-id", "corpus-id", "score"))
+    table, absent = _judgements(splits[split], encoding, open_file), list[str]()
     relevant: dict[str, dict[int, int]] = {}
     for number, (query, document, grade) in _columns(table, "queryid", "corpusid", "score"):
-        for key, known, name in ((query, queries, "query"), (document, corpus, "document")):
-            if key not in known:
-                raise ValueError(
-                    f"{table.where(number)} names the {name} {key!r}, which is absent."
-                )
-        if not is_number(grade) or float(grade.replace(",", ".")) % 1:
+        if query not in queries:
+            raise ValueError(f"{table.where(number)} names the query {query!r}, which is absent.")
+        if not is_number(grade) or (value := float(grade.replace(",", "."))) % 1:
             raise ValueError(f"{table.where(number)} has the score {grade!r}, not a whole number.")
-        relevant.setdefault(query, {})[positions[document]] = int(float(grade.replace(",", ".")))
+        if document not in positions:
+            absent.append(
+                f"{table.where(number)} names the document {document!r}, which is absent."
+            )
+            positions[document] = len(positions)
+        relevant.setdefault(query, {})[positions[document]] = int(value)
     if not relevant:
         raise ValueError(f"{splits[split]} has no judgements.")
-    return SearchSet([queries[key] for key in relevant], [*corpus.values()], [*relevant.values()])
+    if 100 * len(absent) > sum(map(len, relevant.values())):
+        raise ValueError(absent[0])
+    if absent:  # as a few are in ArguAna. trec_eval counts them as not found.
+        warn(f"{absent[0]} {len(absent)} such documents count as empty.")
+    documents = [*corpus.values()] + [""] * len(absent)
+    return SearchSet([queries[key] for key in relevant], documents, [*relevant.values()])
 
 
-def beir_table(folder: Path, open_file: Open) -> Table:
+def beir_table(folder: Path, encoding: str | None, open_file: Open) -> Table:
     """The training split, as matching pairs."""
     rows = [
-        Row(*it) for it in enumerate(map(list, read_beir(folder, "train", open_file).pairs()), 1)
+        Row(*it)
+        for it in enumerate(map(list, read_beir(folder, "train", encoding, open_file).pairs()), 1)
     ]
     return Table(folder, ["query", "positive"], lambda: rows, "pair", task="embedding")
 
@@ -105,11 +114,21 @@ def bge_table(table: Table, for_reranker: bool) -> Table:
     return Table(table.path, names, rows, table.unit, "regression" if for_reranker else "embedding")
 
 
-def _texts(folder: Path, name: str, open_file: Open) -> dict[str, str]:
+def _judgements(path: Path, encoding: str | None, open_file: Open) -> Table:
+    """BEIR's three columns, with or without their header, or TREC's four."""
+    names, lines = ["query-id", "corpus-id", "score"], list(read_lines(path, encoding))
+    rows = [Row(at, it.split()) for at, it in enumerate(lines, 1) if it.strip()]
+    widths = {len(row.cells) if is_number(row.cells[-1]) else 0 for row in rows}
+    if widths not in ({3}, {4}):
+        return open_file(path, encoding, names)
+    return Table(path, names[:1] + ["iteration"] * (widths == {4}) + names[1:], lambda: rows)
+
+
+def _texts(folder: Path, name: str, encoding: str | None, open_file: Open) -> dict[str, str]:
     """By id. A title goes before its text, as in BEIR."""
     if not (paths := sorted(folder.glob(f"{name}.*"), key=lambda it: ".jsonl" not in it.name)):
         raise FileNotFoundError(f"{folder} has qrels/, as BEIR's layout does, but no {name}.jsonl.")
-    table, texts = open_file(paths[0], ("_id", "title", "text")), {}
+    table, texts = open_file(paths[0], encoding, ("_id", "title", "text")), {}
     for number, (key, text, title) in _columns(table, "id", "text", optional="title"):
         if not all(isinstance(cell, str) for cell in (key, text, title)):
             raise ValueError(f"{table.where(number)} has a list where an id or a text should be.")
