@@ -126,6 +126,15 @@ def test_judgements_without_a_header(beir, form):
 
 
 @ONCE
+def test_the_training_judgements_are_never_scored_by_default(beir):
+    (beir / "qrels/dev.tsv").rename(other := beir / "qrels/validation.tsv")
+    assert bertzoo.read_search(beir).queries == QUERIES[8:]
+    other.unlink()
+    with pytest.raises(ValueError, match="Choose from train with --split"):
+        bertzoo.read_search(beir)
+
+
+@ONCE
 def test_bge_s_files(read):
     records = [{"query": "q", "pos": ["a", "b"], "neg": ["c"]}, {"query": "r", "pos": ["d"]}]
     text = "\n".join(map(json.dumps, records))

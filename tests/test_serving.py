@@ -110,6 +110,8 @@ def test_huggingface_s_client(embedder, classifier, serve):
     )
     assert pair.json()[0]["score"] == pytest.approx(model.classify(("a", "cat")).score, abs=1e-5)
     assert np.shape(batch.json()) == (2, 3)
+    uneven = client.post("/classify", json={"text": ["a"] * 2, "pair": ["a"] * 3})
+    assert (uneven.status_code, "differ in length" in uneven.text) == (422, True)
 
 
 @ONCE
@@ -176,6 +178,7 @@ JSON = {"Content-Type": "application/json"}
         ("/embed", {"content": iter([b" " * 60_000] * 2), "headers": JSON}, 413, "100,000 bytes"),
         ("/embed", {"json": {"inputs": "a", "dimensions": 33}}, 422, "have 32"),
         ("/embed", {"json": {"inputs": "a", "prompt_name": "x"}}, 422, "no prompt named"),
+        ("/embed", {"json": {"inputs": ["a", None]}}, 422, "`inputs[1]`"),
         ("/embed", {"json": {"text": "a"}}, 422, "`inputs`: Field required"),
         ("/embed", {"content": '{"inputs": "\\ud800"}', "headers": JSON}, 422, "surrogate"),
         ("/embed", {"content": "{", "headers": JSON}, 422, "not valid JSON"),

@@ -15,7 +15,7 @@ from bertzoo.cli.printing import print_metrics, print_report
 from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
 from bertzoo.data.holdout import choose_held_out
 from bertzoo.data.layout import FILE_TASKS, OBJECTIVE_FILES, Layout, TaskName
-from bertzoo.data.search_sets import SearchSet, beir_splits
+from bertzoo.data.search_sets import SearchSet, beir_splits, dev_split
 from bertzoo.training.plan import FEW_FOR_A_LABEL
 
 File = Annotated[
@@ -127,8 +127,8 @@ def train(
     validation_data: Any = held and (held.x, held.y)
     is_search, splits = objective == "contrastive" and not old_run, beir_splits(file)
     dev = None
-    if is_search and "dev" in splits and not held and validation_share is None:
-        dev, validation_share = bertzoo.read_search(file, "dev", layout.encoding), 0
+    if is_search and (split := dev_split(file)) and not held and validation_share is None:
+        dev, validation_share = bertzoo.read_search(file, split, layout.encoding), 0
     if validation_share is None:  # a tenth of very few would be missed, and could judge nothing
         has_embedder = getattr(tuned, "embedder_pooling", None) and not (
             data.reader.pair or old_run
@@ -148,11 +148,12 @@ def train(
         corpus = bertzoo.read_search(file, "train", layout.encoding).corpus if splits else []
         unseen = validation_data and validation_data[0]
         if dev := search_quality.validation_set(x, unseen, corpus, dev):
+            run.say(f"Measuring search on {len(dev.queries):,} unseen queries.")
             score, before = "ndcg@10", tuned.embedder.evaluate_search(*dev)
             callbacks = [search_quality.score_each_epoch(tuned.embedder, dev)]
         if count := bool(splits) if hard_negatives is None else hard_negatives:
             x = search_quality.with_mined_negatives(tuned.embedder, x, corpus, int(count))
-    elif objective not in (None, "nli") and validation_data and tuned.backbone.trained:
+    elif task in ("embedding", "regression") and validation_data and _is_trained(tuned):
         before = tuned.evaluate(*validation_data, return_dict=True)
 
     best = SaveBestEpoch(output, score, columns)
@@ -237,6 +238,10 @@ def load_fine_tuned(source: str, dtype: str, no_answer: bool, or_pretrained: boo
     if not is_usable or not all(head.trained for head in model.heads.values()):
         raise ValueError(f"{source} has no fine-tuned head. Make one with `bertzoo train`.")
     return model
+
+
+def _is_trained(model: Any) -> bool:
+    return model.backbone.trained and all(head.trained for head in model.heads.values())
 
 
 def _kind_of_file(task: str, objective: str | None) -> str:

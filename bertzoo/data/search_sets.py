@@ -42,14 +42,29 @@ class SearchSet(NamedTuple):
 
 def beir_splits(folder: Path) -> dict[str, Path]:
     """The files in `qrels`, by name. There are none unless the folder is in BEIR's layout."""
-    return {path.name.partition(".")[0]: path for path in sorted(folder.glob("qrels/[!.]*"))}
+    return {
+        path.name.partition(".")[0].lower(): path for path in sorted(folder.glob("qrels/[!.]*"))
+    }
+
+
+def dev_split(folder: Path) -> str | None:
+    return next(
+        (it for it in beir_splits(folder) if it in ("dev", "val", "valid", "validation")), None
+    )
 
 
 def read_beir(folder: Path, split: str | None, encoding: str | None, open_file: Open) -> SearchSet:
     """The whole corpus, and the queries that are judged in `split`: by default test, or dev."""
     if not (splits := beir_splits(folder)):
         raise FileNotFoundError(f"{folder} is not in BEIR's layout: it has no files in qrels/.")
-    split = split or next((name for name in ("test", "dev") if name in splits), min(splits))
+    unseen = [name for name in splits if name != "train"]
+    if not (split := split or ("test" if "test" in splits else dev_split(folder))):
+        if len(unseen) != 1:
+            raise ValueError(
+                f"{folder / 'qrels'} has no test or dev. Choose from {', '.join(splits)} with "
+                "--split (split= in Python)."
+            )
+        split = unseen[0]
     if split not in splits:
         raise FileNotFoundError(f"{folder / 'qrels'} has no {split}. {did_you_mean(split, splits)}")
     corpus, queries = (_texts(folder, name, encoding, open_file) for name in ("corpus", "queries"))

@@ -29,8 +29,10 @@ def evaluate_search(
     grades = [_grades(each, len(corpus)) for each in as_list(relevant, "relevant")]
     if len(grades) != len(queries):
         raise ValueError(f"There are {len(queries)} queries, but `relevant` has {len(grades)}.")
-    if not any(grades):
-        raise ValueError("`relevant` is empty for every query, so there is nothing to measure.")
+    if not any(grade > 0 for each in grades for grade in each.values()):
+        raise ValueError("No query has a relevant document, so there is nothing to measure.")
+    if reranker is not None and not hasattr(reranker, "rank"):
+        raise TypeError(f"`reranker` must be a reranker from presets.load, not {reranker!r:.60}.")
     scores = []
     for query, hits, own in zip(queries, self.search(queries, corpus, _DEPTH), grades, strict=True):
         if own:

@@ -46,7 +46,7 @@ def make_app(
         if any(request.url.path == each.path for each in ROUTES if each not in routes):
             raise Refusal(424, f"This model is for {model.task}. Its routes are {paths}.")
         status = 422 if error.status_code == 400 else error.status_code  # an unreadable body
-        raise Refusal(status, f"{error.detail}. POST JSON to {paths}, or see /docs.")
+        raise Refusal(status, f"{error.detail}. POST JSON, in UTF-8, to {paths}, or see /docs.")
 
     app = FastAPI(
         title=f"bertzoo: {name}",
@@ -83,7 +83,10 @@ def make_app(
 
 def _add(app: FastAPI, service: Service, route: Route, path: str) -> None:
     async def endpoint(body: Any) -> Response:
-        return json_response(await route.handler(service, body))
+        try:
+            return json_response(await route.handler(service, body))
+        except ValueError as error:  # such as lists that differ in length
+            raise Refusal(422, str(error)) from None
 
     kind = route.handler.__annotations__["body"]
     endpoint.__annotations__["body"] = Annotated[kind, Body(examples=[route.example])]
@@ -94,10 +97,13 @@ def _add(app: FastAPI, service: Service, route: Route, path: str) -> None:
 async def _refuse_body(request: Request, error: Any) -> NoReturn:
     if isinstance(error.body, bytes):
         raise Refusal(422, "Send JSON, with the header `Content-Type: application/json`.")
-    first = error.errors()[0]
+    # Of a union's errors, the one that got furthest into the value says most.
+    first = max(error.errors(), key=lambda each: len(each["loc"]))
     if first["type"] == "json_invalid":
         raise Refusal(422, f"The body is not valid JSON: {first['ctx']['error']}.")
-    raise Refusal(422, f"`{first['loc'][:2][-1]}`: {first['msg'].removeprefix('Value error, ')}.")
+    steps = [it for it in first["loc"][1:] if it != "str" and "[" not in str(it)] or ["body"]
+    place = "".join(f"[{it}]" if isinstance(it, int) else f".{it}" for it in steps).lstrip(".")
+    raise Refusal(422, f"`{place}`: {first['msg'].removeprefix('Value error, ')}.")
 
 
 async def _warm_up(service: Service, routes: list[Route]) -> None:

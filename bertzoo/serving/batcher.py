@@ -156,8 +156,8 @@ def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, TruncationWarning):
         return Refusal(
             413,
-            "A text is longer than the model's max_input_length, which /info gives. Split it, or "
-            'start the server with --auto-truncate. /embed also takes "truncate": true.',
+            f"{str(error).replace('Truncated', 'The model would truncate')} Split them, or start "
+            'the server with --auto-truncate. /embed also takes "truncate": true.',
         )
     if isinstance(error, ValueError | TypeError):
         return Refusal(422, str(error))
