@@ -63,7 +63,7 @@ def default_learning_rate(backbone: BackboneModel, optimizer: str | None, is_sma
     fine_tuning, pretraining = (6.25e-5, 2.5e-4) if backbone.config.causal else (3e-5, 1e-4)
     fine_tuning = max(fine_tuning, 5e-5 * is_small)  # the highest that the BERT paper tries
     base_rate = fine_tuning if backbone.trained else pretraining
-    base_rate *= 10 if backbone.config.lora_rank else 1  # adapters start at zero, and are few
+    base_rate *= 30 if backbone.config.lora_rank else 1  # adapters start at zero, and are few
     if optimizer == "lamb":  # whose steps are relative to the size of each weight
         return 20 * base_rate
     return min(1e-3, base_rate * 768 / backbone.config.hidden_size)
