@@ -161,10 +161,17 @@ def test_mining_leaves_out_likely_positives(checkpoint, monkeypatch):
     assert mined == [("query", "positive", "hard", "easy"), ("query", "other positive", "easy")]
 
 
+def test_a_query_s_other_positives_are_no_negatives_in_any_batch(checkpoint):
+    pairs = [("cat", "a"), ("dog", "the"), ("cat", "the"), ("dog", "a")]
+    model = bertzoo.Siamese(presets.load(checkpoint(), "embedding"), "contrastive")
+    history = model.fit(pairs, batch_size=2, epochs=1, shuffle=False, verbose=0)
+    assert history.history["loss"] == pytest.approx([0], abs=1e-6)
+
+
 @ONCE
 def test_training_reports_before_and_after_and_owns_up_to_harm(checkpoint, beir, run, monkeypatch):
     flags = "train", "embedding", beir, "--model", checkpoint(), "--epochs", 1, "--json"
-    out, err = run(*flags, "--output", "run")
+    out, err = run(*flags, "--output", "run", "--hard-negatives", 1)
     after = presets.load("run").evaluate_search(*bertzoo.read_search(beir))["ndcg@10"]
     assert json.loads(out)["ndcg@10"] == pytest.approx(after, abs=0.05)
     assert "hard negatives" in err

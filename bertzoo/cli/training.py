@@ -47,10 +47,7 @@ def train(
     objective: shared.Objective = None,
     pooling: shared.Pooling = None,
     margin: Annotated[float, Option(help="For the triplet objective.")] = 5.0,
-    hard_negatives: Annotated[
-        int | None,
-        Option(min=0, help="Mine so many for each pair. By default 1 for a BEIR folder."),
-    ] = None,
+    hard_negatives: Annotated[int, Option(min=0, help="Mine so many for each pair.")] = 0,
     both_orders: Annotated[
         bool | None, Option(help="Read a pair both ways. GPT-1's regression does.")
     ] = None,
@@ -151,8 +148,11 @@ def train(
             run.say(f"Measuring search on {len(dev.queries):,} unseen queries.")
             score, before = "ndcg@10", tuned.embedder.evaluate_search(*dev)
             callbacks = [search_quality.score_each_epoch(tuned.embedder, dev)]
-        if count := bool(splits) if hard_negatives is None else hard_negatives:
-            x = search_quality.with_mined_negatives(tuned.embedder, x, corpus, int(count))
+        if hard_negatives:
+            x = search_quality.with_mined_negatives(tuned.embedder, x, corpus, hard_negatives)
+        # Many pairs share each query, so the recipe for small data would learn them by heart.
+        if data.table.task == "embedding" and tuned.backbone.trained and not lora:
+            epochs, learning_rate = epochs or 2, 2e-5 if learning_rate is None else learning_rate
     elif task in ("embedding", "regression") and validation_data and _is_trained(tuned):
         before = tuned.evaluate(*validation_data, return_dict=True)
 

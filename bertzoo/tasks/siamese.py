@@ -110,15 +110,16 @@ class Siamese(Task):
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         """Padded arrays (B, texts, L) to logits, to cosines (B, 1) or to triplets' gaps (B, 1)."""
-        texts = {name: array for name, array in inputs.items() if name != "text_ids"}
+        texts = {name: it for name, it in inputs.items() if name not in ("text_ids", "known")}
         if "first_tokens" in inputs:
-            return self._compare(self.embedder(texts, training=training), inputs["text_ids"])
+            vectors = self.embedder(texts, training=training)
+            return self._compare(vectors, inputs["text_ids"], inputs.get("known"))
         vectors = for_each_text(functools.partial(self.embedder.__call__, training=training), texts)
         shape = ops.shape(vectors)[:2]
         all_different = ops.reshape(ops.arange(1, shape[0] * shape[1] + 1), shape)
         return self._compare(vectors, inputs.get("text_ids", all_different))
 
-    def _compare(self, vectors: Tensor, text_ids: Tensor) -> Tensor:
+    def _compare(self, vectors: Tensor, text_ids: Tensor, known: Tensor = None) -> Tensor:
         match self.kind:
             case "nli":
                 return self.classifier(objectives.nli_features(vectors))
@@ -128,7 +129,7 @@ class Siamese(Task):
                 return objectives.triplet_gap(vectors)
             case "vectors":
                 return vectors[:, 0]
-        return objectives.candidate_logits(vectors, text_ids, self.scale)
+        return objectives.candidate_logits(vectors, text_ids, self.scale, known)
 
     # Data
 
@@ -164,12 +165,15 @@ class Siamese(Task):
         else:
             targets = np.zeros(count, np.int32)  # the positive is the first candidate
         sequences, text_ids = self._texts(rows.x)
+        extra_inputs = {"text_ids": text_ids}
+        if self.kind == "contrastive" and not rows.for_format_1:
+            extra_inputs["known"] = objectives.known_positives(text_ids)
         return Examples(
             sequences,
             targets,
             weights,
             group=text_ids.shape[1],
-            extra_inputs={"text_ids": text_ids},
+            extra_inputs=extra_inputs,
             reference=rows.batch_size,
         )
 

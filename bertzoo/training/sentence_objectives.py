@@ -1,6 +1,9 @@
 """What a pair or triple of sentence vectors is trained on. Each takes (B, texts, width)."""
 
+from collections import defaultdict
+
 import keras
+import numpy as np
 from keras import ops
 
 from bertzoo.backends import Tensor
@@ -52,11 +55,24 @@ def triplet_gap(vectors: Tensor) -> Tensor:
     return distances[:, 1:] - distances[:, :1]
 
 
-def candidate_logits(vectors: Tensor, text_ids: Tensor, scale: float) -> Tensor:
+def known_positives(text_ids: np.ndarray, most: int = 64) -> np.ndarray:
+    """For each example, the ids of its anchor's positives in all the data, and then zeros."""
+    by_anchor: dict[int, dict[int, None]] = defaultdict(dict)
+    for anchor, positive in text_ids[:, :2].tolist():
+        by_anchor[anchor][positive] = None
+    width = min(most, max(map(len, by_anchor.values())))
+    rows = {anchor: [*ids, *[0] * width][:width] for anchor, ids in by_anchor.items()}
+    return np.array([rows[anchor] for anchor in text_ids[:, 0].tolist()], np.int32)
+
+
+def candidate_logits(
+    vectors: Tensor, text_ids: Tensor, scale: float, known: Tensor = None
+) -> Tensor:
     """Each anchor's scaled cosine with its positive, then with every other text but the anchors.
 
     `text_ids` (B, texts) are equal for equal texts, and 0 for an absent one. A candidate is ruled
-    out if it is the anchor itself, or is a positive of that anchor anywhere in the batch.
+    out if it is the anchor itself, or is a positive of that anchor anywhere in the batch or
+    among its `known` ids, (B, any).
     """
     units = unit_length(vectors)
     candidates = ops.reshape(units[:, 1:], (-1, vectors.shape[-1]))
@@ -66,6 +82,8 @@ def candidate_logits(vectors: Tensor, text_ids: Tensor, scale: float) -> Tensor:
     ids = ops.reshape(text_ids[:, 1:], (1, -1))
     same_anchor = ops.cast(ops.equal(anchors, ops.transpose(anchors)), "float32")
     is_positive = ops.matmul(same_anchor, ops.cast(ops.equal(positives, ids), "float32")) > 0
+    if known is not None:
+        is_positive |= ops.any(ops.equal(known[:, :, None], ids[None]), axis=1)
     ruled_out = is_positive | ops.equal(anchors, ids) | ops.equal(ids, 0)
     negatives = ops.where(ruled_out, IMPOSSIBLE, scale * cosines)
     return ops.concatenate([scale * cosine(vectors), negatives], axis=-1)
