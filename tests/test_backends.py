@@ -145,6 +145,20 @@ def test_torchs_attention_in_parts_equals_the_whole_and_drops_out_each_part_anew
     assert len({(row == 0).numpy().tobytes() for row in kept}) == 5
 
 
+@pytest.mark.once
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
+def test_attention_text_by_text_equals_the_mask_s(dtype, tolerance):
+    ids = np.repeat([1, 2, 3, 0, 4, 0], [700, 300, 9, 91, 1080, 20]).reshape(2, -1)
+    tensors = [ops.cast(normal(2, 3, 1100, 8), dtype) for _ in range(3)]
+    with without_gradients():
+        by_text, masked = (
+            kernels.join_heads(kernels.fused_attention(*tensors, pattern, 0.0))
+            for most in (4, None)
+            for pattern in [AttentionPattern(sequence_ids=ops.array(ids), most_texts=most)]
+        )
+    assert_close(array(by_text)[ids > 0], array(masked)[ids > 0], tolerance)
+
+
 def test_a_cast_copy_never_outlives_its_weight(classifier):
     model, texts = classifier(dtype="mixed_bfloat16"), ["the cat sat", "a bad dog"]
 
@@ -185,6 +199,9 @@ def test_int8(classifier, tmp_path):
         model.fit(texts, [0] * 30)
     presets.save(model, tmp_path)
     tiny.assert_same_weights(presets.load(tmp_path), exact, 0)
+    x, kernel = normal(5, 64), normal(64, 8)
+    x[:, 7], kernel[7] = 1000, 0.001  # as an outlier, it must not drown the other channels
+    assert_close(kernels.linear_int8(x, kernel, None, (7,)), x @ kernel, 0.2)
 
 
 def test_dropout_is_unbiased_and_independent():

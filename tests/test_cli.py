@@ -24,6 +24,17 @@ def test_help_and_presets_import_no_framework():
         assert output.endswith("set()\n")
 
 
+def test_a_command_does_not_import_what_keras_would_for_nothing(checkpoint):
+    code = """if True:
+        import atexit, sys
+        atexit.register(lambda: print({"jax", "matplotlib", "sklearn"} & set(sys.modules)))
+        from bertzoo.cli import launch
+        launch()
+    """
+    output = tiny.run_python(code, "fill-mask", "a [MASK]", "--model", checkpoint()).stdout
+    assert output.endswith("set()\n")
+
+
 @pytest.mark.parametrize(
     ("variable", "in_file", "installed", "expected"),
     [

@@ -227,7 +227,9 @@ def test_repeated_texts_run_once(classifier, monkeypatch):
     expected, run = model.predict(texts), []
     batches = model.runner.batches
     monkeypatch.setattr(
-        model.runner, "batches", lambda name, rows: run.append(len(rows)) or batches(name, rows)
+        model.runner,
+        "batches",
+        lambda *args, **more: run.append(len(args[1])) or batches(*args, **more),
     )
     tiny.assert_close(model.predict([*texts, *texts[::-1]]), np.vstack([expected, expected[::-1]]))
     assert run == [3]
