@@ -107,7 +107,7 @@ def main() -> None:
     given = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers need the GPU too
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    warnings.filterwarnings("ignore", ".*(no trained|never trained)")
+    warnings.filterwarnings("ignore", ".*(no trained|never trained|no better than)")
     if given.cpu:
         return np.savez(given.cpu / "cpu.npz", **results(given.cpu, "float32"))
     with tempfile.TemporaryDirectory() as name:

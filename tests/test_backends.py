@@ -114,8 +114,9 @@ def without_gradients():
 def test_the_gradients_of_torchs_kernels(dtype, tolerance):
     import torch
 
-    table = torch.rand(2**20 + 1, 8).requires_grad_()  # large enough for the other lookup
-    weights = [table, normal(8, 4).cpu().requires_grad_(), normal(4).cpu().requires_grad_()]
+    torch.manual_seed(0)
+    table = torch.rand(2**20 + 1, 8)  # large enough for the other lookup
+    weights = [each.requires_grad_() for each in (table, torch.randn(8, 4) / 4, torch.randn(4))]
     indices, results = torch.tensor([[5, 0, 5], [9, 1, 2]], dtype=torch.int32), []
     for each in (kernels, Kernels()):
         with keras.device("cpu"):

@@ -213,8 +213,10 @@ def test_a_cross_encoders_modules(checkpoint, tmp_path):
 def test_training_fits_the_score_after_its_activation(checkpoint):
     source = checkpoint("BertForSequenceClassification", num_labels=1)
     model, y = presets.load(source, score_activation="sigmoid"), np.array([0, 0.5, 1])
-    error = np.mean((model.score(PAIRS) - y) ** 2)
-    assert model.evaluate(PAIRS, y, verbose=0, return_dict=True)["loss"] == pytest.approx(error)
+    scores = model.score(PAIRS)
+    entropy = -np.mean(y * np.log(scores) + (1 - y) * np.log(1 - scores))
+    loss = model.evaluate(PAIRS, y, verbose=0, return_dict=True)["loss"]
+    assert loss == pytest.approx(entropy, 1e-4)
     with pytest.warns(UserWarning, match="outside the range of sigmoid"):
         model.fit(PAIRS, 5 * y, epochs=1, verbose=0)
     assert_close(model.score(PAIRS), model(model.tokenizer.pad(PAIRS))[:, 0])
