@@ -63,7 +63,8 @@ def all_turns() -> list[Turn]:
         add("classify", dtype, plain, ("transformers", expert))
     add("fine-tune", F32, plain, keras_nlp=(comes,))
     add("fine-tune", BF16, plain, *tuned, keras_nlp=(comes,))
-    add("lora", BF16, plain, ("transformers", expert))
+    for dtype in (F32, BF16):
+        add("lora", dtype, plain, ("transformers", expert))
     add("pretrain", BF16, ("transformers", ""), tuned[1])
     add("generate", F32, ("transformers", ""))
     add("generate", BF16, ("transformers", ""))

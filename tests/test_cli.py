@@ -2,9 +2,11 @@ import csv
 import json
 import os
 
+import pandas as pd
 import pytest
 
 from bertzoo import presets, startup
+from bertzoo.text.tokenizer import Tokenizer
 
 import tiny
 
@@ -110,6 +112,13 @@ def test_from_a_spreadsheet_to_predictions(run, checkpoint, tmp_path, monkeypatc
             ["dog bad", "-3", "1"],
             ["bird good", "'@me", "5"],
         ]
+    (tmp_path / "new.jsonl").write_text('{"review": "a", "n": null}\n{"review": "b", "n": 1.5}')
+    run("predict", "--model", "run", "--file", "new.jsonl", "--output", "out.parquet")
+    table = pd.read_parquet("out.parquet")
+    assert (table.n[1], table.predicted_label.dtype, len(table)) == (1.5, "int64", 2)
+    (tmp_path / "new.jsonl").write_text('{"review": "a", "n": 1}\n{"review": "b", "n": [1]}')
+    mixed = "--file", "new.jsonl", "--output", "out.parquet"
+    assert "Write .jsonl" in run("predict", "--model", "run", *mixed, fails=True)
     before = (tmp_path / "out.csv").read_bytes()
     (tmp_path / "new.csv").write_text("review,note\na,1\nb,1\nc,1\n,1\n")
     assert "line 5" in run(
@@ -176,6 +185,37 @@ def test_each_task_trains_and_predicts(
     assert presets.load(tmp_path / "run").task == task
 
 
+def test_a_folder_is_tagged_into_one_row_an_entity(run, checkpoint, tmp_path):
+    source = checkpoint("BertForTokenClassification", num_labels=2)
+    presets.save(tagger := presets.load(source, labels=["B-A", "B-B"]), "tagger")
+    (tmp_path / "texts").mkdir()
+    for name, text in (texts := {"a.txt": "the cat", "b.txt": "a\n\n=dog " * 90}).items():
+        (tmp_path / "texts" / name).write_text(text)
+    run("predict", "--model", "tagger", "--file", "texts", "--entity-rows", "--output", "a.parquet")
+    columns = ["file", "entity_label", "entity_text", "entity_start", "entity_end"]
+    expected = [[name, *each[:4]] for name in texts for each in tagger.tag(texts[name])]
+    assert pd.read_parquet("a.parquet")[columns].to_numpy().tolist() == expected
+    assert len(expected) > 180
+
+
+def test_train_tokenizes_its_file_once(run, checkpoint, tmp_path, monkeypatch):
+    seen, pieces = [], Tokenizer.pieces
+    monkeypatch.setattr(Tokenizer, "pieces", lambda *given: seen.extend(given[1]) or pieces(*given))
+    (tmp_path / "a.csv").write_text("text,label\na cat,yes\na dog,no\n")
+    run(
+        "train",
+        "classification",
+        "a.csv",
+        "--model",
+        checkpoint(),
+        "--output",
+        "run",
+        "--epochs",
+        1,
+    )
+    assert seen.count("a cat") == 1
+
+
 def test_mistakes_are_reported_before_training(run, checkpoint, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\ncat,yes\ndog,no\n")
     (tmp_path / "b.csv").write_text("text,label\ncat,YES\n\ndog,maybe\n")
@@ -218,7 +258,6 @@ def test_pretrain_goes_on_from_a_model_whose_result_fine_tunes(run, checkpoint, 
 
 def test_embed_and_search(run, checkpoint, tmp_path):
     import numpy as np
-    import pandas as pd
 
     texts, model = ["the cat, a dog", '"good', "bird flew"], ("--model", checkpoint())
     (tmp_path / "a.txt").write_text(f"{texts[0]}\n\n{texts[1]}\r\n{texts[2]}")

@@ -166,3 +166,8 @@ def test_mistakes_are_named(embedder, checkpoint):
         untrained = presets.load(checkpoint(), "embedding", dense=[(8, "tanh")])
     with pytest.raises(ValueError, match="no trained dense layer 0"):
         untrained.encode("cat")
+
+
+def test_encode_says_that_it_has_no_batch_size(embedder):
+    with pytest.raises(TypeError, match="no batch_size to set"):
+        embedder.encode(X, batch_size=64)

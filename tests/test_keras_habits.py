@@ -220,3 +220,12 @@ def test_early_stopping_knows_which_way_one_of_keras_s_metrics_improves(fresh):
     data = ["good", "bad"], [0, 1]
     model.fit(*data, epochs=1, validation_data=data, callbacks=stop, verbose=0)
     assert stop.monitor_op(2, 1)
+
+
+@once
+def test_a_model_that_jax_compiled_is_not_compiled_by_torch(pretrained):
+    inputs = pretrained.backbone.input
+    model = keras.Model(inputs, pretrained.backbone(inputs)["pooled_output"])
+    with warnings.catch_warnings(action="ignore"):
+        model.compile_from_config({"optimizer": "sgd", "jit_compile": True})
+    assert model.jit_compile == (keras.config.backend() != "torch")

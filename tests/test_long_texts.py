@@ -162,3 +162,19 @@ def test_the_command_prints_the_passage_with_any_file_of_vectors(run, checkpoint
     assert np.load("a.npy").shape == (4, 32)
     (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-8])
     assert "not a complete" in run(*search, "--vectors", "a.npy", fails=True)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("labels", [["O", "B-A", "I-A"], ["NOUN", "VERB", "ADJ"]])
+def test_a_huge_text_is_tagged_in_sections_that_lose_and_repeat_nothing(fresh, monkeypatch, labels):
+    model, text = fresh("tagging", labels=labels), " ".join(["the good cat sat"] * 60)
+    tags = [labels[at] for at in (0, 1, 2, 0)]
+    words = text.split()
+    x, y = zip(*((words[at : at + 30], (tags * 9)[at : at + 30]) for at in range(4)), strict=True)
+    model.fit(list(x), list(y), epochs=40, learning_rate=0.01, verbose=0)
+    whole = [each[:4] for each in model.tag(text)]
+    monkeypatch.setattr("bertzoo.text.long_texts._SECTION", 50)
+    monkeypatch.setattr("bertzoo.text.long_texts._CONTEXT", 17)
+    in_sections = model.tag(["", text, text])
+    assert [[each[:4] for each in found] for found in in_sections] == [[], whole, whole]
+    assert len(whole) in (60, 240)

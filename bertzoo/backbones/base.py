@@ -9,6 +9,7 @@ from keras import ops
 from bertzoo.backbones import saving
 from bertzoo.backbones.provenance import Provenance
 from bertzoo.backends import Tensor
+from bertzoo.backends.compiling import compiler
 from bertzoo.layers import Projection
 from bertzoo.storage import FORMAT_VERSION, check_format_version
 from bertzoo.text.sequences import PADDED_KEYS
@@ -40,6 +41,8 @@ class BackboneModel(keras.Model):
         self.recompute = False  # whether training uses gradient checkpointing
         self.was_trained = False  # `fit` sets it, and it is saved
         self.provenance = Provenance()
+        # A model that was saved on JAX asks for compiling, which on PyTorch would take minutes.
+        self.supports_jit = compiler.compiles
 
     @property
     def trained(self) -> bool:

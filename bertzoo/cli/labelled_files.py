@@ -1,6 +1,8 @@
 """Reading a file for a model, and saying what was read."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +45,7 @@ def check_pairs(reader: FileReader, model: Any) -> None:
 
 
 def fit_to(file: LabelledFile, model: Any) -> None:
-    """Spell the labels as the model does, and have it check each example."""
+    """Spell the labels as the model does."""
     labels = model.labels or []
     spellings = {label_key(label): label for label in labels}
 
@@ -54,5 +56,15 @@ def fit_to(file: LabelledFile, model: Any) -> None:
 
     file.y = spelt(file.y) if spellings else file.y
     model.adapt_file(file)
-    with examples_named_by(file.where), warnings.catch_warnings(action="ignore"):
-        model.data.check(file.x, file.y)  # the real run will give any warnings
+
+
+@contextmanager
+def naming_lines(model: Any, *files: LabelledFile | None) -> Iterator[None]:
+    """If the model refuses an example within this, find it again, and name its line in the file."""
+    try:
+        yield
+    except (ValueError, TypeError):
+        for file in filter(None, files):
+            with examples_named_by(file.where), warnings.catch_warnings(action="ignore"):
+                model.data.check(file.x, file.y)
+        raise

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +15,11 @@ from bertzoo.cli.printing import print_json
 from bertzoo.cli.training import load_fine_tuned
 from bertzoo.data.layout import Layout
 from bertzoo.data.reading import FileReader
+from bertzoo.data.table import Row
 from bertzoo.data.writing import check_output, unique_names, write_records
 from bertzoo.notices import progress_bar
 from bertzoo.storage import check_not_an_input
+from bertzoo.text.long_texts import in_chunks
 from bertzoo.text.tables import one_line
 
 _ROWS_AT_ONCE = 4096
@@ -33,7 +36,8 @@ def predict(
     ] = None,
     file: Annotated[Path | None, Option(help="A file or folder of examples, of any size.")] = None,
     output: Annotated[
-        Path | None, Option(help="A .csv, .tsv or .jsonl for the file's columns and the results.")
+        Path | None,
+        Option(help="A .csv, .tsv, .jsonl or .parquet for the file's columns and the results."),
     ] = None,
     dtype: shared.Dtype = "float32",
     no_answer: shared.NoAnswer = False,
@@ -46,6 +50,9 @@ def predict(
     template: Annotated[str | None, Option(help="For --labels: a text with {} for each.")] = None,
     word_weights: Annotated[
         bool, Option("--word-weights", help="Add the ten words that the answer rests on most.")
+    ] = False,
+    entity_rows: Annotated[
+        bool, Option("--entity-rows", help="For a tagger: one row for each entity.")
     ] = False,
     json: shared.Json = False,
     *,
@@ -65,6 +72,7 @@ def predict(
         ("--labels", labels is not None, hasattr(tuned, "zero_shot"), "an embedder or NLI model"),
         ("--top-k", top_k, labels or hasattr(tuned, "classify"), "classification"),
         ("--word-weights", word_weights, hasattr(tuned, "word_weights"), "a classifier or scorer"),
+        ("--entity-rows", entity_rows, hasattr(tuned, "tag"), "tagging"),
     ):
         if is_given and not is_possible:
             raise ValueError(f"{flag} is for {purpose}, and {model} is for {tuned.task}.")
@@ -84,9 +92,10 @@ def predict(
         reader = FileReader(file, layout, trained_on=None if labels else tuned.columns)
         if not labels:
             check_pairs(reader, tuned)
-        records = _stream(run, reader, with_columns=bool(output))
+        records = _entity_rows(run, reader) if entity_rows else _stream(run, reader, bool(output))
     else:
-        records = iter(run([tuned.example_from(texts)]))
+        [record] = run([tuned.example_from(texts)])
+        records = iter(record["entities"] if entity_rows else [record])
 
     if output:
         write_records(output, records)
@@ -129,10 +138,31 @@ def _stream(run: Any, reader: FileReader, with_columns: bool) -> Iterator[Record
             names = unique_names([*reader.table.names, *(f"predicted_{it}" for it in unscored)])
             for row, given in chunk:
                 result = unscored if given is None else next(scored)
-                own = map(row.record.get, reader.table.names) if row.record else row.cells
-                cells = [*own, *result.values()]
+                cells = [*_cells(row, reader), *result.values()]
                 yield dict(zip(names, cells, strict=True)) if with_columns else result
             bar.update(len(chunk))
+
+
+def _entity_rows(run: Any, reader: FileReader) -> Iterator[Record]:
+    """Each entity after its row's number and other columns. The text would be repeated."""
+    kept = [at not in reader.text for at in range(len(reader.table.names))]
+    fields = "label", "text", "start", "end", "score"
+    names = unique_names(
+        ["row", *compress(reader.table.names, kept), *(f"entity_{it}" for it in fields)]
+    )
+    with progress_bar(None, "row") as bar:
+        for chunk in in_chunks(reader.with_text(), lambda example: len(example.x), 1_000_000):
+            for (row, _), result in zip(chunk, run([x for _, x in chunk]), strict=True):
+                if "entities" not in result:
+                    raise ValueError("--entity-rows takes running text, and not lists of words.")
+                own = [row.number, *compress(_cells(row, reader), kept)]
+                for entity in result["entities"]:
+                    yield dict(zip(names, [*own, *map(entity.get, fields)], strict=True))
+            bar.update(len(chunk))
+
+
+def _cells(row: Row, reader: FileReader) -> list[Any]:
+    return list(map(row.record.get, reader.table.names)) if row.record else row.cells
 
 
 def _readable(value: Any) -> str:

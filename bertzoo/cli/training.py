@@ -9,7 +9,7 @@ from typer import Argument, Option
 import bertzoo
 from bertzoo.cli import options as shared
 from bertzoo.cli import search_quality
-from bertzoo.cli.labelled_files import check_pairs, fit_to, read_labelled
+from bertzoo.cli.labelled_files import check_pairs, fit_to, naming_lines, read_labelled
 from bertzoo.cli.preset_choice import suitable_preset
 from bertzoo.cli.printing import print_metrics, print_report
 from bertzoo.cli.run_folder import RunFolder, check_is_own_folder
@@ -154,25 +154,27 @@ def train(
         if data.table.task == "embedding" and tuned.backbone.trained and not lora:
             epochs, learning_rate = epochs or 2, 2e-5 if learning_rate is None else learning_rate
     elif task in ("embedding", "regression") and validation_data and _is_trained(tuned):
-        before = tuned.evaluate(*validation_data, return_dict=True)
+        with naming_lines(tuned, data, held):
+            before = tuned.evaluate(*validation_data, return_dict=True)
 
     best = SaveBestEpoch(output, score, columns)
-    tuned.fit(
-        x,
-        y,
-        batch_size=batch_size,
-        epochs=epochs,
-        learning_rate=learning_rate,
-        accumulate=accumulate,
-        class_weight="balanced" if balance else None,
-        validation_split=0,
-        validation_data=validation_data or None,
-        recompute=recompute,
-        callbacks=[*callbacks, best, *run.loggers()],
-        seed=seed,
-        checkpoint_dir=run.checkpoints,
-        checkpoint_every=checkpoint_every,
-    )
+    with naming_lines(tuned, data, held):
+        tuned.fit(
+            x,
+            y,
+            batch_size=batch_size,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            accumulate=accumulate,
+            class_weight="balanced" if balance else None,
+            validation_split=0,
+            validation_data=validation_data or None,
+            recompute=recompute,
+            callbacks=[*callbacks, best, *run.loggers()],
+            seed=seed,
+            checkpoint_dir=run.checkpoints,
+            checkpoint_every=checkpoint_every,
+        )
     run.say(f"Saved epoch {best.epoch} in {output}")
     if run.is_first_process:
         if before:
@@ -225,7 +227,8 @@ def evaluate(
     data = read_labelled(file, replace(layout, task=tuned.file_kind), tuned.columns)
     check_pairs(data.reader, tuned)
     fit_to(data, tuned)
-    metrics = tuned.evaluate(data.x, data.y, return_dict=True)
+    with naming_lines(tuned, data):
+        metrics = tuned.evaluate(data.x, data.y, return_dict=True)
     if report:
         return print_report(metrics, tuned.report(data.x, data.y), data.where, json)
     print_metrics(metrics, json)

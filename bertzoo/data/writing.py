@@ -1,4 +1,4 @@
-"""Writing rows as CSV, TSV or JSON Lines."""
+"""Writing rows as CSV, TSV, JSON Lines or Parquet."""
 
 import csv
 import itertools
@@ -15,13 +15,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_output(path: Path) -> None:
-    if path.suffix.lower() not in (*_SEPARATORS, ".jsonl") or path.is_dir():
-        raise ValueError(f"The output must be a .csv, .tsv or .jsonl file, not {path}.")
+    if path.suffix.lower() not in (*_SEPARATORS, ".jsonl", ".parquet") or path.is_dir():
+        raise ValueError(f"The output must be a .csv, .tsv, .jsonl or .parquet file, not {path}.")
     check_writable(path.parent)
 
 
 def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
     """Stream the records, which all have the same keys. The file is written atomically."""
+    if path.suffix.lower() == ".parquet":
+        return _write_parquet(path, iter(records))
     separator = _SEPARATORS.get(path.suffix.lower())
     encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs a BOM to read UTF-8
     with replacing_file(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
@@ -38,6 +40,20 @@ def unique_names(names: Iterable[str]) -> list[str]:
         candidates = (name if count == 1 else f"{name}_{count}" for count in itertools.count(1))
         unique.append(next(each for each in candidates if each not in unique))
     return unique
+
+
+def _write_parquet(path: Path, records: Iterator[dict[str, Any]]) -> None:
+    """All at once, since a column's type may show only in its last row."""
+    import pyarrow
+    from pyarrow import parquet
+
+    chunks = iter(lambda: list(itertools.islice(records, 4096)), [])
+    try:
+        parts = list(map(pyarrow.Table.from_pylist, chunks)) or [pyarrow.table({})]
+        with replacing_file(path) as draft:
+            parquet.write_table(pyarrow.concat_tables(parts, promote_options="permissive"), draft)
+    except (pyarrow.ArrowException, OverflowError) as error:
+        raise ValueError(f"A column does not fit in Parquet ({error}). Write .jsonl.") from None
 
 
 def _as_rows(records: Iterable[dict[str, Any]]) -> Iterator[list[str]]:

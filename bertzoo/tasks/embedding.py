@@ -107,12 +107,15 @@ class Embedding(Task):
         normalize: bool | None = None,
         prompt: str | None = None,
         prompt_name: str | None = None,
+        batch_size: None = None,
     ) -> np.ndarray:
         """A float32 vector for a text, or one a row for any number of them.
 
         `normalize` scales each to length 1, which many models do by themselves. `prompt` goes
         before each text, or else the one of `prompts` that `prompt_name` names.
         """
+        if batch_size is not None:  # sentence-transformers has one
+            raise TypeError("There is no batch_size to set: texts are packed by their lengths.")
         vectors = np.empty((0, self.width), np.float32)
         for chunk in self.encode_chunks(text, normalize, prompt, prompt_name):
             # Growing in place, where joining the chunks at the end would need twice the memory.

@@ -25,6 +25,7 @@ from bertzoo.text.inputs import (
     one_or_many_lists,
     y_at,
 )
+from bertzoo.text.long_texts import section_chunks
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.spans import Span, checked_spans, covered
 from bertzoo.text.tokenizer import Tokenizer
@@ -104,8 +105,19 @@ class Tagging(FineTuning):
         """The entities of a text. Under plain tags, such as parts of speech, each word is one."""
         self.require_trained("classifier")
         texts, single = as_strings(text, "text")
-        splits = self.split_texts(texts)
-        found = self._entities(texts, splits, self._probabilities([each.units for each in splits]))
+        found: list[list[Entity]] = [[] for _ in texts]
+        for sections in section_chunks(texts):
+            splits = self.split_texts(parts := [section.text for section in sections])
+            odds = self._probabilities([each.units for each in splits])
+            tagged = zip(sections, self._entities(parts, splits, odds), strict=True)
+            for (_, source, offset, own), entities in tagged:
+                # The section before may have found an entity that reaches into this one.
+                first = max([own.start, *(each.end for each in found[source][-1:])])
+                found[source] += [
+                    Entity(label, words, offset + start, offset + end, score)
+                    for label, words, start, end, score in entities
+                    if first <= offset + start < own.stop
+                ]
         return like_input(list(map(Highlighted, found, texts)), single)
 
     def tag_words(self, words: Any) -> Any:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 MOST_CHARACTERS = 5_000_000
 _SMALLEST_SHARE = MOST_CHARACTERS // 8192  # so that a chunk has at most 8,192 texts
 _MARGIN = 2  # tokens, since a passage's first word may split otherwise without its space
+_SECTION, _CONTEXT = 200_000, 2000  # characters
 
 
 class Windowed(NamedTuple):
@@ -57,6 +58,26 @@ class Passage(NamedTuple):
     text: str
     start: int
     end: int
+
+
+class Section(NamedTuple):
+    """A part of text number `source`, from `offset` on. It is `own` with context on each side."""
+
+    text: str
+    source: int
+    offset: int
+    own: range
+
+
+def section_chunks(texts: Iterable[str]) -> Iterator[list[Section]]:
+    """Texts of any length, in portions that take little memory to tokenize with offsets."""
+    sections = (
+        Section(text[offset : own.stop + _CONTEXT], source, offset, own)
+        for source, text in enumerate(texts)
+        for start in range(0, len(text), _SECTION)
+        for offset, own in [(max(start - _CONTEXT, 0), range(start, start + _SECTION))]
+    )
+    return in_chunks(sections, lambda section: len(section.text), 2 * _SECTION)
 
 
 def in_chunks(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[list[T]]:

@@ -57,7 +57,7 @@ class Compiler(plain.Compiler):
         return lambda: copied.synchronize() or keras.ops.convert_to_numpy(copy)
 
     def prepare_to_fit(self, model: keras.Model) -> None:
-        is_plain = not (model.run_eagerly or model.jit_compile or model.backbone.recompute)
+        is_plain = not (model.run_eagerly or model.backbone.recompute)
         is_fused = isinstance(model.optimizer, FusedAdamW)  # other optimizers read values back
         if (
             is_plain
