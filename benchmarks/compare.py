@@ -161,7 +161,8 @@ def main() -> None:
         jobs = list(dict.fromkeys(turn.job for turn in turns))
         needed = {*jobs, *(turn.library for turn in turns)}
         take(Turn("prepare", " ".join(needed), "setup"), folder, sys.executable)
-        limits = take(Turn("limit", "", "setup"), folder, sys.executable)["figures"]
+        precisions = " ".join(dict.fromkeys(turn.dtype for turn in turns))
+        limits = take(Turn("limit", precisions, "setup"), folder, sys.executable)["figures"]
         print("Matrix products, GFLOP/s:", ", ".join(f"{k} {v:,.0f}" for k, v in limits.items()))
         for job in jobs:
             report(job, [turn for turn in turns if turn.job == job], folder, options, limits)

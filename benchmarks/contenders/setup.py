@@ -60,7 +60,12 @@ def _write_onnx(work: Any) -> None:
 
 
 def limit(work: Any) -> dict[str, float]:
-    """The best rate of a large matrix product, in whichever library does it fastest."""
+    """The best rate of a large matrix product, in whichever library does it fastest.
+
+    `work.dtype` lists the precisions that will run.
+    """
+    from bertzoo.backends.kernels import onednn
+
     size, rates = (8192 if torch.cuda.is_available() else 2048), {}
 
     def rate(product: Any) -> float:
@@ -71,7 +76,7 @@ def limit(work: Any) -> dict[str, float]:
             times.append(time.perf_counter() - started)
         return 2 * size**3 / min(times) / 1e9
 
-    for name in ("float32", "bfloat16"):
+    for name in re.findall(r"float32|bfloat16", work.dtype):
         a = torch.rand(size, size, device="cuda" if torch.cuda.is_available() else "cpu").to(
             getattr(torch, name)
         )
@@ -86,7 +91,7 @@ def limit(work: Any) -> dict[str, float]:
                 precision="highest" if name == "float32" else None,
             )
             products.append(functools.partial(jax.jit(dot), b, b))
-        if a.is_cpu and torch.backends.mkldnn.is_available():
+        if a.is_cpu and a.dtype in onednn.supported_dtypes():
             packed = torch.ops.mkldnn._reorder_linear_weight(a, size)
             products.append(
                 functools.partial(
@@ -94,7 +99,8 @@ def limit(work: Any) -> dict[str, float]:
                 )
             )
         rates[name] = max(map(rate, products))
-    levels = torch.ones(size, size, dtype=torch.int8, device=a.device)
-    return rates | {
-        "int8": max(rate(functools.partial(torch._int_mm, levels, it)) for it in (levels, levels.T))
-    }
+    if "int8" in work.dtype:
+        levels = torch.ones(size, size, dtype=torch.int8)
+        products = [functools.partial(torch._int_mm, levels, it) for it in (levels, levels.T)]
+        rates["int8"] = max(map(rate, products))
+    return rates
