@@ -81,7 +81,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--only", default="", help='a pattern for "job dtype library on backend"')
     parser.add_argument("--keras-nlp", help="a Python that has that extra; else it is left out")
     parser.add_argument("--bertzoo", help="a Python for our own turns, such as one with JAX alone")
-    parser.add_argument("--scale", type=int, default=1, help="times the work. For a GPU, 50")
+    parser.add_argument("--scale", type=int, default=1, help="times the work. For a GPU, 200")
     return parser.parse_args()
 
 

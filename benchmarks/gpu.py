@@ -27,7 +27,7 @@ ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_TORCH_DEVICE": "cpu", "JAX_PL
 
 
 def write_inputs(folder: Path) -> None:
-    """A vocabulary of BERT's size, and pairs of STS-B's number and lengths."""
+    """A vocabulary of BERT's size, and pairs of sentences that are as long as STS-B's."""
     rng, letters = random.Random(0), itertools.product("bcdfghklmnprst", "aeiou", repeat=3)
     words = ["".join(each) for each in itertools.islice(letters, 30_517)]
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -36,7 +36,7 @@ def write_inputs(folder: Path) -> None:
     def sentence() -> str:
         return " ".join(rng.choices(words, k=3 + min(int(rng.expovariate(1 / 10)), 60)))
 
-    rows = (f"a\tb\t1\t{at}\t{at % 5}.5\t{sentence()}\t{sentence()}" for at in range(5749))
+    rows = (f"a\tb\t1\t{at}\t{at % 5}.5\t{sentence()}\t{sentence()}" for at in range(32_000))
     (folder / "pairs.csv").write_text("\n".join(rows))
 
 
@@ -101,7 +101,7 @@ def check(folder: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="bert-base-uncased", help="the size to time")
-    parser.add_argument("--scale", type=int, default=20, help="times the work")
+    parser.add_argument("--scale", type=int, default=200, help="times the work")
     parser.add_argument("--compile", action="store_true", help="add torch.compile: minutes more")
     parser.add_argument("--cpu", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()

@@ -38,7 +38,7 @@ def write_workloads(
     }
     # A few steps stand for an epoch. So pairs come from all over the sorted set, or for a peer that
     # groups its batches by length, whole batches do.
-    lengths, steps = tokenizer.sequences(pairs).lengths, STEPS * scale
+    lengths, steps = tokenizer.sequences(pairs).lengths, STEPS * min(scale, 30)
     by_length = lengths.argsort(kind="stable").tolist()
 
     def sample(runs: int, size: int) -> dict[str, Any]:
@@ -61,8 +61,8 @@ def write_workloads(
         **sample(steps * BATCH_SIZE, 1),
         "grouped": sample(steps, BATCH_SIZE),
         "batch_size": BATCH_SIZE,
-        "documents": [paragraph(200) for _ in range(20 * scale)],
-        "pretraining_steps": 3 * scale,
+        "documents": [paragraph(200) for _ in range(20 * min(scale, 20))],
+        "pretraining_steps": 3 * min(scale, 10),
         "pretraining_rows": min(16 * scale, 256),
         "expert_tokens": min(2048 * scale, 32768),  # in a batch, so long texts come in small ones
     }

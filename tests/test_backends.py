@@ -111,9 +111,10 @@ def without_gradients():
 
 @on_torch
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 6e-2)])
-def test_the_gradients_of_torchs_kernels(dtype, tolerance):
+def test_the_gradients_of_torchs_kernels(dtype, tolerance, monkeypatch):
     import torch
 
+    monkeypatch.setattr(kernels, "has_avx512", True)
     torch.manual_seed(0)
     table = torch.rand(2**20 + 1, 8)  # large enough for the other lookup
     weights = [each.requires_grad_() for each in (table, torch.randn(8, 4) / 4, torch.randn(4))]
@@ -148,7 +149,8 @@ def test_torchs_attention_in_parts_equals_the_whole_and_drops_out_each_part_anew
 
 @pytest.mark.once
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
-def test_attention_text_by_text_equals_the_mask_s(dtype, tolerance):
+def test_attention_text_by_text_equals_the_mask_s(dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(kernels, "has_avx512", True)
     ids = np.repeat([1, 2, 3, 0, 4, 0], [700, 300, 9, 91, 1080, 20]).reshape(2, -1)
     tensors = [ops.cast(normal(2, 3, 1100, 8), dtype) for _ in range(3)]
     with without_gradients():

@@ -1,6 +1,7 @@
 """All that a CPU can check of the paths that a GPU takes, and the CPU's own replay."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -144,7 +145,7 @@ def test_a_replay_answers_other_texts_and_follows_the_weights(way, family, check
         it
         for it in texts
         if len(model.tokenizer(it).tokens) == len(model.tokenizer("a cat").tokens)
-    ] * 2
+    ] * 3
     kernel = model.backbone.blocks[0].feed_forward.down.kernel
     for change in (
         lambda: None,
@@ -155,7 +156,16 @@ def test_a_replay_answers_other_texts_and_follows_the_weights(way, family, check
         expected = model.encode(texts * 1 + TEXTS * 9)[: len(texts)]
         calls.clear()
         assert_close(np.stack([model.encode(text) for text in texts]), expected, 0.03)
-        assert len(calls) == (3 if launches is not None else 2) < len(texts)
+        assert len(calls) == (4 if launches is not None else 3) < len(texts)
+
+
+@pytest.mark.once
+def test_threads_that_share_a_graph_get_their_own_answers(checkpoint, graphs):
+    model, texts = presets.load(checkpoint(), "embedding"), [f"a {it}" for it in tiny.WORDS[:8]] * 8
+    expected = [model.encode(text) for text in texts]
+    with ThreadPoolExecutor(8) as threads:
+        assert_close(list(threads.map(model.encode, texts)), expected)
+    assert sum(graphs) > len(texts)
 
 
 @pytest.mark.once

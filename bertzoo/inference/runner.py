@@ -79,12 +79,13 @@ class Runner:
         Duplicates run once. An empty sequence only fills up a group: its result is `absent`.
         """
         distinct, copy_of = sequences.distinct()
-        results = np.full((len(distinct), *shape), absent, np.float32)
+        results = np.empty((len(distinct), *shape), np.float32)
+        results[distinct.lengths == 0] = absent
         if (bar := options.get("bar")) is not None:
             bar.update(len(sequences) - len(distinct))
         for placement, outputs in self.batches(method, distinct, by_slot=True, **options):
-            results[placement.members] = outputs
-        return check_finite(results)[copy_of]
+            results[placement.members] = check_finite(outputs)
+        return results if len(distinct) == len(sequences) else results[copy_of]
 
     def per_token(
         self,

@@ -1,6 +1,6 @@
 """One vector a text, such that texts of similar meaning are close: SBERT."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -17,8 +17,8 @@ from bertzoo.layers import VectorHead
 from bertzoo.layers.pooling import POOLINGS, pool, unit_length
 from bertzoo.notices import check_choice, did_you_mean, progress_bar
 from bertzoo.tasks.task import Task, register_task
-from bertzoo.text.inputs import as_strings, check_count, like_input, prefixed, texts_in_chunks
-from bertzoo.text.long_texts import Passage, split_passages, text_chunks
+from bertzoo.text.inputs import as_strings, check_count, each_text, like_input, prefixed
+from bertzoo.text.long_texts import Passage, in_chunks, split_passages, text_chunks
 from bertzoo.text.nearest import SIMILARITIES, Hit, PassageVectors, nearest, score_matrix, unit_rows
 from bertzoo.text.sequences import Sequences
 from bertzoo.text.tokenizer import Tokenizer, TruncationCount
@@ -116,11 +116,12 @@ class Embedding(Task):
         """
         if batch_size is not None:  # sentence-transformers has one
             raise TypeError("There is no batch_size to set: texts are packed by their lengths.")
-        vectors = np.empty((0, self.width), np.float32)
+        vectors, count = np.empty((_count(text) or 0, self.width), np.float32), 0
         for chunk in self.encode_chunks(text, normalize, prompt, prompt_name):
             # Growing in place, where joining the chunks at the end would need twice the memory.
-            vectors.resize((len(vectors) + len(chunk), self.width), refcheck=False)
-            vectors[-len(chunk) :] = chunk
+            if (count := count + len(chunk)) > len(vectors):
+                vectors.resize((count, self.width), refcheck=False)
+            vectors[count - len(chunk) : count] = chunk
         return vectors[0] if isinstance(text, str | tuple) else vectors
 
     def encode_chunks(
@@ -130,13 +131,14 @@ class Embedding(Task):
         prompt: str | None = None,
         prompt_name: str | None = None,
     ) -> Iterator[np.ndarray]:
-        """`encode`, some thousands of rows at a time, for more vectors than fit in memory."""
+        """`encode`, at most 8,192 rows at a time, for more vectors than fit in memory."""
         if normalize is False and self.normalize:
             raise ValueError("This model normalises its vectors. Load it with normalize=False.")
         prefix, tally = self.prompt_text(prompt, prompt_name), TruncationCount()
-        total = len(text) if hasattr(text, "__len__") and not isinstance(text, str) else None
-        chunks = (prefixed(prefix, texts) for texts in texts_in_chunks(text, _AT_ONCE))
-        with progress_bar(total, "text") as bar:
+        # A long text counts as several, so that a GPU never waits long for the tokenizer.
+        portions = in_chunks(each_text(text), lambda each: 1 + len(each) // 128, _AT_ONCE)
+        chunks = (prefixed(prefix, texts) for texts in portions)
+        with progress_bar(_count(text), "text") as bar:
             for sequences in one_ahead(partial(self.tokenizer.sequences, tally=tally), chunks):
                 vectors = self.vectors(self.sequences(sequences), self.skipped_tokens(prefix), bar)
                 yield unit_rows(vectors) if normalize else vectors
@@ -251,7 +253,7 @@ class Embedding(Task):
             yield from self._chunks(corpus, "corpus")[0]
         else:
             with progress_bar(None, "passage") as bar:
-                for texts in text_chunks(chain.from_iterable(texts_in_chunks(corpus, 1))):
+                for texts in text_chunks(each_text(corpus)):
                     vectors, counts = self.passage_vectors(texts, self.role_prompt("document"), bar)
                     yield PassageVectors(unit_rows(vectors) if unit else vectors, counts)
 
@@ -269,6 +271,10 @@ class Embedding(Task):
 
     def _joined(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self.width), np.float32), *chunks])
+
+
+def _count(texts: Any) -> int | None:
+    return len(texts) if isinstance(texts, Sized) and not isinstance(texts, str | tuple) else None
 
 
 def _peeked(given: Any) -> tuple[Any, Any]:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,15 +70,15 @@ def as_texts(values: Any, name: str = "text") -> tuple[list[Text], bool]:
     return items, single
 
 
-def texts_in_chunks(values: Any, size: int) -> Iterator[list[Text]]:
+def each_text(values: Any) -> Iterator[Text]:
     """`as_texts`, without reading an iterator further than it must."""
-    items = values if isinstance(values, Iterator) else iter(as_texts(values)[0])
-    numbered = enumerate(items)
-    while chunk := list(islice(numbered, size)):
-        for position, item in chunk:
-            if not _is_text(item):
-                _refuse(item, f"text {at_position(position)}")
-        yield [item for _, item in chunk]
+    if not isinstance(values, Iterator):
+        yield from as_texts(values)[0]
+        return
+    for position, item in enumerate(values):
+        if not _is_text(item):
+            _refuse(item, f"text {at_position(position)}")
+        yield item
 
 
 def prefixed(prefix: str, texts: list[Text]) -> list[Text]:

@@ -62,8 +62,13 @@ def _cheapest_rows(waiting: Counter[int], allowed: Sequence[int]) -> tuple[int, 
     widths = [width for width in allowed if width >= longest]
     if longest <= allowed[0] and waiting.total() < 64:
         widths = widths[:1]  # too small a job to justify another shape
-    options = [(width, fill_rows(waiting, width)) for width in widths[:4]]
-    return min(options, key=lambda option: Shape(len(option[1]), option[0]).cost)
+    total, least = sum(length * count for length, count in waiting.items()), np.inf
+    for width in widths[:4]:
+        if Shape(-(-total // width), width).cost < least:  # else even full rows would cost more
+            rows = fill_rows(waiting, width)
+            if (cost := Shape(len(rows), width).cost) < least:
+                least, best = cost, (width, rows)
+    return best
 
 
 def _split_into_batches(

@@ -1,8 +1,11 @@
 """PyTorch runs eagerly, so a new shape costs nothing. A shape that comes again is replayed."""
 
 import functools
+import math
+import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -20,8 +23,9 @@ from bertzoo.backends.kernels.prepared import keeping_casts
 Record = Callable[[Any], tuple[Any, Any]]  # from inputs to their outputs, and a replay or None
 
 _MOST_SHAPES = 256
-# In a larger batch, the host's time is small beside the arithmetic.
-_TAPED_TOKENS, _GRAPHED_TOKENS = 256, 8192
+_GPU = threading.Lock()
+_PLAIN_CALLS = 2  # they fill the caches, which a recording must not do
+_TAPED_TOKENS = 256  # in a larger batch, a CPU's arithmetic outweighs the Python around it
 
 
 class Compiler(plain.Compiler):
@@ -75,15 +79,15 @@ class Compiler(plain.Compiler):
                 state = [each.value for each in variables + model.metrics_variables]
                 return cuda_graph.checked_graph(step, batch, state, pool)
 
-            replayed = _Replayed(step, record, plain_calls=2)
+            replayed = _Replayed(step, record)
             model.train_function = lambda batches: replayed(*batches)
 
 
 class _Replayed:
     """`function`, which is recorded for each shape of its inputs that keeps coming."""
 
-    def __init__(self, function: Callable[[Any], Any], record: Record, plain_calls: int) -> None:
-        self.function, self.record, self.plain_calls = function, record, plain_calls
+    def __init__(self, function: Callable[[Any], Any], record: Record) -> None:
+        self.function, self.record = function, record
         self.calls: Counter[Any] = Counter()
         self.replays: dict[Any, Any] = {}
 
@@ -91,9 +95,9 @@ class _Replayed:
         shapes = _shapes(inputs)
         if replay := self.replays.get(shapes):
             return replay(inputs)
-        self.calls[shapes] += 1  # the first calls fill the caches, which a recording must not do
+        self.calls[shapes] += 1
         is_open = len(self.replays) < _MOST_SHAPES and all(self.replays.values())
-        if self.calls[shapes] <= self.plain_calls or not is_open:
+        if self.calls[shapes] <= _PLAIN_CALLS or not is_open:
             return self.function(inputs)
         outputs, self.replays[shapes] = self.record(inputs)
         return outputs
@@ -105,8 +109,11 @@ class _Inference:
     def __init__(self, model: keras.Model, function: plain.Function) -> None:
         self.function = function
         self.state: Any = None
+        self.most_tokens: float = 0
         self.matrices = [weight.value for weight in model.weights if weight.ndim == 2]
         self.places: list[int] = []
+        # Graphs have fixed memory, so one thread at a time may launch them.
+        self.turn: Any = _GPU if cuda_graph.is_available() else nullcontext()
 
     def refresh(self) -> None:
         if (places := [each.data_ptr() for each in self.matrices]) != self.places:
@@ -119,13 +126,13 @@ class _Inference:
             self.state, self.casts = state, dict[int, Tensor]()
             record, self.most_tokens = functools.partial(Tape.record, self.function), _TAPED_TOKENS
             if cuda_graph.is_available():
-                pool, self.most_tokens = cuda_graph.new_pool(), _GRAPHED_TOKENS
+                pool, self.most_tokens = cuda_graph.new_pool(), math.inf
                 record = functools.partial(cuda_graph.checked_graph, self.function, pool=pool)
-            self.replayed = _Replayed(self.function, record, plain_calls=1)
+            self.replayed = _Replayed(self.function, record)
 
     def __call__(self, inputs: dict[str, Any]) -> Any:
         is_small = "first_tokens" in inputs and inputs["token_ids"].size <= self.most_tokens
-        with torch.no_grad(), keeping_casts(self.casts):
+        with self.turn, torch.no_grad(), keeping_casts(self.casts):
             return (self.replayed if is_small else self.function)(_on_device(inputs))
 
 

@@ -8,6 +8,7 @@ import platform
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from bertzoo.backends import Tensor
 from bertzoo.backends.kernels.prepared import forget, prepared
@@ -19,6 +20,7 @@ FUSED_ACTIVATIONS: dict[str | None, tuple[str, list[Any], str]] = {
     "gelu": ("gelu", [], "none"),
     "gelu_tanh": ("gelu", [], "tanh"),
 }
+_USED = WeakTensorKeyDictionary()
 
 
 def supported_dtypes() -> list[Any]:
@@ -36,8 +38,9 @@ def has_int8() -> bool:
 
 def linear(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None) -> Tensor:
     """Without a gradient."""
-    # Half precision needs a copy anyway. In float32, only a large job is worth the memory.
-    is_worth_it = x.dtype != kernel.dtype or x.numel() >= _MANY_ROWS * len(kernel)
+    # Half precision needs a copy anyway. In float32, a single small batch is not worth one.
+    is_large = x.numel() >= _MANY_ROWS * len(kernel)
+    is_worth_it, _USED[kernel] = x.dtype != kernel.dtype or is_large or kernel in _USED, True
     matrix = _prepacked(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
     return matmul(x, matrix, bias, activation)
 

@@ -16,6 +16,7 @@ from bertzoo.backends.kernels.fused_adamw import FusedAdamW
 from bertzoo.backends.kernels.prepared import cast_weight, prepared
 
 _FEW_QUERIES = 16  # for so few, one call is quicker than several faster ones
+_FEW_ROWS = 128
 _SCORES_AT_ONCE = 2**21
 
 
@@ -25,6 +26,7 @@ class Kernels(plain.Kernels):
         # batch's buffers may go back to the system after each layer. See docs/speed.md.
         np.empty(2**25 - 2**16, np.uint8)
         self.onednn_dtypes = onednn.supported_dtypes()
+        self.has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
         self.linear_int8 = onednn.linear_int8 if onednn.has_int8() else None
 
     def blank(self, shape: tuple[int, ...], dtype: str) -> Tensor:
@@ -149,7 +151,11 @@ class Kernels(plain.Kernels):
 
     def _suits_onednn(self, x: Tensor) -> bool:
         is_supported = x.is_cpu and x.dtype in self.onednn_dtypes
-        return is_supported and x.numel() > 0 and not torch.compiler.is_compiling()
+        if not is_supported or not x.numel() or torch.compiler.is_compiling():
+            return False
+        # With AVX2 alone, torch's own float32 kernel is faster, except on a few prepacked rows.
+        is_small = x.numel() < _FEW_ROWS * x.shape[-1] and not torch.is_grad_enabled()
+        return self.has_avx512 or is_small or x.dtype != torch.float32
 
 
 def _cast(matrix: Tensor, like: Tensor) -> Tensor:
