@@ -1,5 +1,7 @@
 """Load and save models. Only `load` and `save` import a framework."""
 
+from __future__ import annotations  # or `inspect.signature` would look for `Task`
+
 import os
 import warnings
 from pathlib import Path
@@ -93,7 +95,7 @@ def tokenizer(source: Any) -> Tokenizer:
     return read_checkpoint(source).tokenizer()
 
 
-def save(model: "Task", folder: AnyPath, *, adapter: bool = False) -> None:
+def save(model: Task, folder: AnyPath, *, adapter: bool = False) -> None:
     """Write a Hugging Face folder that `load` and transformers open, or else a `.keras` file.
 
     If the save fails or is killed, an earlier one stays whole. Other files are left alone. An

@@ -52,7 +52,7 @@ def _backend_in_keras_json() -> str:
     home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
     try:
         return json.loads((home / "keras.json").read_bytes()).get("backend", "")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "tensorflow"  # what Keras is about to write there, so that the next run agrees
 
 

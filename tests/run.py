@@ -72,7 +72,7 @@ def wheel_works(tools):
             KERAS_BACKEND="",
             KERAS_HOME=name,
         )
-        environment(folder / "clean", f"{wheel}[keras-nlp]", "pytest", "torch==2.13.0")
+        environment(folder / "clean", f"{wheel}[keras-nlp]", "pytest", "torch")
         command = (programs / "pytest", "-q", "-m", "keras_nlp", "tests/test_keras_nlp.py")
         backends = SHARDS if "--large" in sys.argv else ["jax"]
         failures = [run(*command, KERAS_BACKEND=name).returncode for name in backends]

@@ -106,5 +106,5 @@ def test_each_token_is_owned_by_one_window_that_shows_it(lengths, room, data):
     assert (windows.own_end <= windows.start + windows.length).all()
     for text, length in enumerate(lengths):
         own = windows.text == text
-        owned = map(np.arange, windows.own_start[own], windows.own_end[own])
+        owned = map(np.arange, windows.own_start[own], windows.own_end[own], strict=True)
         assert np.concatenate(list(owned)).tolist() == list(range(length))

@@ -195,7 +195,7 @@ def test_a_frozen_backbone_stays_as_it_is_while_its_head_learns(checkpoint, laye
     x, before = ["good", "a bad dog"], model.backbone.get_weights()
     model.fit(x, ["yes", "no"], epochs=100, learning_rate=0.05, verbose=0)
     assert [each.label for each in model.classify(x)] == ["yes", "no"]
-    assert all(map(np.array_equal, before, model.backbone.get_weights()))
+    assert all(map(np.array_equal, before, model.backbone.get_weights(), strict=True))
     assert len(model.trainable_weights) == 2 + 2 * layer_mix
     assert not layer_mix or array(model.mix.logits).any()
     assert_close(keras.ops.softmax(model(model.tokenizer.pad(x))), model.predict(x))

@@ -5,15 +5,14 @@ with Keras alone, and a file named after a framework overrides what that framewo
 """
 
 import importlib
-from typing import Any, TypeVar
+from typing import Any
 
 from bertzoo.startup import BACKENDS
 
 Tensor = Any
-T = TypeVar("T")
 
 
-def for_this_backend(base: type[T]) -> T:
+def for_this_backend[T](base: type[T]) -> T:
     """An instance of the subclass of `base` for the framework that Keras runs on."""
     import keras
 

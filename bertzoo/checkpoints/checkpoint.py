@@ -177,7 +177,7 @@ def read_keras_file(source: AnyPath) -> Task:
     try:
         with zipfile.ZipFile(path) as archive:
             is_whole = archive.testzip() is None and "config.json" in archive.namelist()
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
+    except zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError:
         is_whole = False
     if not is_whole:
         raise ValueError(f"{path} is damaged or cut off: it is not a whole .keras archive.")

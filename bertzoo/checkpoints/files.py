@@ -47,7 +47,7 @@ class Files:
         """What finds these files again from anywhere: an id and a revision, or a full path."""
         return self._repository or str(self._folder.resolve()), self._revision
 
-    def within(self, subfolder: str) -> "Files":
+    def within(self, subfolder: str) -> Files:
         if not subfolder:
             return self
         inner = copy.copy(self)

@@ -229,7 +229,7 @@ def _listed(files: Files) -> list[tuple[str, str]]:
     """Each module's class and folder. A class from another package keeps its full name."""
     try:
         listed = [(module["type"], module["path"]) for module in files.json(MODULES_FILE) or [{}]]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise ValueError(f"{MODULES_FILE} of {files.name} is not a list of modules.") from None
     named = [
         (kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, path)

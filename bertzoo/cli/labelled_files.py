@@ -63,7 +63,7 @@ def naming_lines(model: Any, *files: LabelledFile | None) -> Iterator[None]:
     """If the model refuses an example within this, find it again, and name its line in the file."""
     try:
         yield
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         for file in filter(None, files):
             with examples_named_by(file.where), warnings.catch_warnings(action="ignore"):
                 model.data.check(file.x, file.y)

@@ -58,7 +58,7 @@ def unprinted(cell: Any, where: str) -> Any:
         return cell
     try:
         return as_cell(json.loads(cell))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         tokens = _TOKEN.findall(cell.strip())
     if "..." in tokens:
         raise ValueError(
@@ -67,7 +67,7 @@ def unprinted(cell: Any, where: str) -> Any:
         )
     try:
         (value,) = _items(iter([*tokens, "]"]), outermost=True)
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except ValueError, SyntaxError, TypeError, RecursionError:
         return cell
     return value
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice, zip_longest
+from itertools import batched, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,8 +80,8 @@ class Table:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        profiles, rows = [Profile() for _ in self.names], iter(self.rows())
-        while chunk := [row.cells for row in islice(rows, 1024)]:
+        profiles = [Profile() for _ in self.names]
+        for chunk in batched((row.cells for row in self.rows()), 1024, strict=False):
             for profile, cells in zip(profiles, zip_longest(*chunk, fillvalue=""), strict=False):
                 profile.add(cells)
         return profiles

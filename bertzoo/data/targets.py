@@ -187,6 +187,6 @@ def as_answers(cell: Any, context: str, where: str) -> Any:
     try:
         given = as_records(cell) if not isinstance(cell, str) else [cell] * bool(cell.strip())
         answers = list(map(located, given))
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except AttributeError, KeyError, OverflowError, TypeError, ValueError:
         raise ValueError(f"{where}: the answer {cell!r} cannot be found in its context.") from None
     return answers if len(answers) > 1 else next(iter(answers), None)

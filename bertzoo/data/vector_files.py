@@ -143,7 +143,7 @@ def _later_arrays(path: Path) -> list[np.ndarray]:
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, KeyError, EOFError):
+    except ValueError, KeyError, EOFError:
         raise ValueError(f"{path} is not a complete vector file from `bertzoo embed`.") from None
 
 

@@ -23,7 +23,7 @@ def check_output(path: Path) -> None:
 def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
     """Stream the records, which all have the same keys. The file is written atomically."""
     if path.suffix.lower() == ".parquet":
-        return _write_parquet(path, iter(records))
+        return _write_parquet(path, records)
     separator = _SEPARATORS.get(path.suffix.lower())
     encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs a BOM to read UTF-8
     with replacing_file(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
@@ -42,12 +42,12 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return unique
 
 
-def _write_parquet(path: Path, records: Iterator[dict[str, Any]]) -> None:
+def _write_parquet(path: Path, records: Iterable[dict[str, Any]]) -> None:
     """All at once, since a column's type may show only in its last row."""
     import pyarrow
     from pyarrow import parquet
 
-    chunks = iter(lambda: list(itertools.islice(records, 4096)), [])
+    chunks = map(list, itertools.batched(records, 4096, strict=False))
     try:
         parts = list(map(pyarrow.Table.from_pylist, chunks)) or [pyarrow.table({})]
         with replacing_file(path) as draft:

@@ -3,15 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 from bertzoo.backends.distribution import distribution
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def one_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def one_ahead[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, which computes each result in a thread while the caller uses the one before.
 
     A CPU has no idle core for that. `items` is read in the caller's thread.

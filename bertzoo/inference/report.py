@@ -41,7 +41,7 @@ class Report(NamedTuple):
     errors: list[Outcome]
 
     @classmethod
-    def of(cls, outcomes: list[Outcome], order: Iterable[Label] = ()) -> "Report":
+    def of(cls, outcomes: list[Outcome], order: Iterable[Label] = ()) -> Report:
         actual = Counter[Any](each.expected for each in outcomes)
         predicted = Counter[Any](each.predicted for each in outcomes)
         hits = Counter(each.expected for each in outcomes if each.expected == each.predicted)

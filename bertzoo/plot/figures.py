@@ -64,7 +64,7 @@ def _font_with_hangul() -> str | None:
     for path in sorted(paths, key=lambda it: (not re.search("(?i)gothic|sans", it), len(it), it)):
         try:
             font = font_manager.get_font(path)
-        except (OSError, RuntimeError):  # a bitmap or damaged font
+        except OSError, RuntimeError:  # a bitmap or damaged font
             continue
         if font.get_char_index(ord("한")) and "Last" not in font.family_name:  # not Last Resort
             font_manager.fontManager.addfont(path)

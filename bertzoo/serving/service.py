@@ -2,11 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from bertzoo.serving.batcher import Batcher, Work
-
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 
 @dataclass
@@ -35,7 +33,9 @@ class Route(NamedTuple):
 ROUTES: list[Route] = []
 
 
-def route(path: str, *verbs: str, **example: Any) -> Callable[[Handler], Handler]:
+def route[Handler: Callable[..., Awaitable[Any]]](
+    path: str, *verbs: str, **example: Any
+) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         ROUTES.append(Route(path, verbs or (path[1:],), example, handler))
         return handler

@@ -103,7 +103,8 @@ class Classification(FineTuning):
         labels, probabilities = self.label_set.values, self._predict(texts)
         if top_k or not self.multi_label:
             return like_input(best_labels(probabilities, labels, top_k), single)
-        found = best_labels(probabilities, labels, (probabilities > 0.5).sum(1).max(initial=1))
+        most = int((probabilities > 0.5).sum(1).max(initial=1))
+        found = best_labels(probabilities, labels, most)
         return like_input([[it for it in each if it.score > 0.5] for each in found], single)
 
     def zero_shot(

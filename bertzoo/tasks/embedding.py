@@ -162,7 +162,10 @@ class Embedding(Task):
         wanted, single = self._chunks(queries, "queries", self.role_prompt("query"))
         chunks = self._corpus_chunks(corpus)
         indices, scores = nearest(self._joined(wanted), chunks, top_k, self.trained_for)
-        hits = [list(map(Hit, *row)) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
+        hits = [
+            list(map(Hit, *row, strict=True))
+            for row in zip(indices.tolist(), scores.tolist(), strict=True)
+        ]
         return like_input(hits, single)
 
     def passages(self, text: Any) -> Any:

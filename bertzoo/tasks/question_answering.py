@@ -105,7 +105,7 @@ class QuestionAnswering(FineTuning):
         passages = self._passages(pairs)
         found = self._answers(pairs, passages, self._logits(passages.sequences), top_k)
         contexts = [context for _, context in pairs]
-        return like_input(list(map(Highlighted, found, contexts)), single)
+        return like_input(list(map(Highlighted, found, contexts, strict=True)), single)
 
     def _answers(
         self, pairs: list[Any], passages: Passages, logits: np.ndarray, top_k: int

@@ -118,7 +118,7 @@ class Tagging(FineTuning):
                     for label, words, start, end, score in entities
                     if first <= offset + start < own.stop
                 ]
-        return like_input(list(map(Highlighted, found, texts)), single)
+        return like_input(list(map(Highlighted, found, texts, strict=True)), single)
 
     def tag_words(self, words: Any) -> Any:
         """One tag for each word of a list, or a list of tags for each of several lists."""

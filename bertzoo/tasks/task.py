@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -26,11 +26,10 @@ from bertzoo.training.objectives import Objective
 from bertzoo.training.rows import Rows, first_steps, read_rows
 from bertzoo.training.trainer import Trainer
 
-T = TypeVar("T", bound="Task")
-TASKS: dict[str, type["Task"]] = {}  # those that `presets.load` makes, by name
+TASKS: dict[str, type[Task]] = {}  # those that `presets.load` makes, by name
 
 
-def register_task(cls: type[T]) -> type[T]:
+def register_task[T: Task](cls: type[T]) -> type[T]:
     """Make a task's class known to `presets.load` and to Keras."""
     TASKS[cls.task] = cls
     return keras.saving.register_keras_serializable("bertzoo")(cls)
@@ -100,7 +99,7 @@ class Task(keras.Model):
         """The value of each option: enough to make the same task again."""
         return {name: getattr(self, name) for name in self.option_names()}
 
-    def product(self) -> "Task":
+    def product(self) -> Task:
         """What a saved folder holds: this model, unless it only serves to train another."""
         return self
 

@@ -115,7 +115,7 @@ class Documents:
         """All but the last `count` documents, and those."""
         return replace(self, last=self.last - count), replace(self, first=self.last - count)
 
-    def map(self) -> "MappedText":
+    def map(self) -> MappedText:
         """Pages count as this process's memory until their map is dropped, so take one a batch."""
         return MappedText(self)
 

@@ -17,7 +17,7 @@ class Frame(NamedTuple):
     extras: dict[str, np.ndarray]  # for each of `ids`, as in `Sequences`
 
     @classmethod
-    def of(cls, engine: tokenizers.Tokenizer) -> "Frame":
+    def of(cls, engine: tokenizers.Tokenizer) -> Frame:
         one_token = engine.encode("a", add_special_tokens=False)
         one_token.truncate(1)
         sample = engine.post_process(one_token, one_token)

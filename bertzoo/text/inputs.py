@@ -5,12 +5,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 Text = str | tuple[str, str]
-T = TypeVar("T")
 _WHERE = ContextVar[Callable[[int], str] | None]("where", default=None)
 
 
@@ -193,7 +192,7 @@ def repeat_singles(columns: Mapping[str, tuple[list[Any], bool]]) -> tuple[list[
     return list(zip(*repeated, strict=True)), not counts
 
 
-def like_input(results: list[T], single: bool) -> T | list[T]:
+def like_input[T](results: list[T], single: bool) -> T | list[T]:
     """One result for one input, a list for a list."""
     return results[0] if single else results
 

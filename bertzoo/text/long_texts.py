@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from bertzoo.text.sentences import split_sentences
 from bertzoo.text.sequences import Sequences, spans
 from bertzoo.text.tokenizer import Tokenizer
 
-T = TypeVar("T")
 # The most in one text: more than War and Peace. Tokenizing takes 100 bytes a character.
 MOST_CHARACTERS = 5_000_000
 _SMALLEST_SHARE = MOST_CHARACTERS // 8192  # so that a chunk has at most 8,192 texts
@@ -35,7 +34,7 @@ class Windowed(NamedTuple):
     def largest(self, by_window: np.ndarray) -> np.ndarray:
         return self._reduced(np.maximum, by_window)
 
-    def sample(self, most: int) -> tuple["Windowed", np.ndarray]:
+    def sample(self, most: int) -> tuple[Windowed, np.ndarray]:
         """At most so many examples, always the same ones, and their positions."""
         chosen = np.sort(np.random.default_rng(0).permutation(len(self.counts))[:most])
         windows = spans((np.cumsum(self.counts) - self.counts)[chosen], self.counts[chosen])
@@ -48,7 +47,7 @@ class Windowed(NamedTuple):
         return how.reduceat(by_window, np.cumsum(self.counts) - self.counts)
 
     @classmethod
-    def one_each(cls, sequences: Sequences) -> "Windowed":
+    def one_each(cls, sequences: Sequences) -> Windowed:
         return cls(sequences, np.ones(len(sequences), int), np.zeros(len(sequences), bool))
 
 
@@ -80,7 +79,7 @@ def section_chunks(texts: Iterable[str]) -> Iterator[list[Section]]:
     return in_chunks(sections, lambda section: len(section.text), 2 * _SECTION)
 
 
-def in_chunks(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[list[T]]:
+def in_chunks[T](items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[list[T]]:
     """Lists of items, each closed as soon as its sizes add up to `most`."""
     chunk, total = [], 0
     for item in items:

@@ -30,7 +30,7 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
 def ranked(scores: np.ndarray) -> list[Hit]:
     """Best first, then earliest first."""
     order = np.argsort(-scores, kind="stable")
-    return list(map(Hit, order.tolist(), scores[order].tolist()))
+    return list(map(Hit, order.tolist(), scores[order].tolist(), strict=True))
 
 
 def score_matrix(rows: np.ndarray, columns: np.ndarray, similarity: str) -> np.ndarray:

@@ -58,7 +58,7 @@ def _checked(text: str, given: Any, where: str) -> Span:
         first, last, label = [] if isinstance(fields, str) else fields
         (label,) = label if isinstance(label, list) else [label]
         start, end = int(first), int(last)
-    except (IndexError, OverflowError, TypeError, ValueError):
+    except IndexError, OverflowError, TypeError, ValueError:
         raise ValueError(
             f"{where} must be a list of (start, end, label), each with one label, but has "
             f"{given!r}. Tags go with a list of words."

@@ -228,7 +228,7 @@ class Tokenizer:
         ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
         if self.special_tokens.get("mask_token", MASK) != MASK:
             ids[ids == self._engine.token_to_id(MASK)] = self.id_of("mask_token")
-        places = map(_character_spans, texts, encodings) if offsets else ()
+        places = map(_character_spans, texts, encodings, strict=True) if offsets else ()
         return Sequences(
             ids,
             np.zeros_like(ids),

@@ -25,7 +25,7 @@ def split_characters(text: str) -> SplitText:
 
 
 def split_words(tokenizer: Tokenizer, texts: Sequence[str]) -> list[SplitText]:
-    return list(map(_with_strings, texts, tokenizer.words(texts)))
+    return list(map(_with_strings, texts, tokenizer.words(texts), strict=True))
 
 
 def split_subwords(tokenizer: Tokenizer, texts: Sequence[str]) -> list[SplitText]:
@@ -89,7 +89,7 @@ def split_further(
                 result.units.append(unit)
         return result
 
-    return list(map(finer, texts, splits)) if offsets else splits
+    return list(map(finer, texts, splits, strict=True)) if offsets else splits
 
 
 def _continuing(tokenizer: Tokenizer, part: str) -> Unit:

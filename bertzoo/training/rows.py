@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     batch_size: int | None = None  # that of the dataset they came from
     for_format_1: bool = False  # whether they are for a run that was stored in that format
 
-    def take(self, positions: Iterable[int]) -> "Rows":
+    def take(self, positions: Iterable[int]) -> Rows:
         chosen = list(positions)
         if isinstance(self.x, dict):
             x: Any = {name: array[chosen] for name, array in self.x.items()}

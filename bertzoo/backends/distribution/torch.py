@@ -31,8 +31,6 @@ class Distribution(plain.Distribution):
 
     def distribute(self) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
-                raise ImportError("Training in several torch processes needs Keras 3.16 or later.")
             keras.distribution.initialize()  # Keras's `fit` then wraps a model in DDP
             # Gloo's threads need the GIL to free their last tensors, and abort if Python has ended.
             atexit.register(time.sleep, 0.2)

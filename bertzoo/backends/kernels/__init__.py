@@ -116,7 +116,7 @@ class Kernels:
 
     def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         """`function` of each slice along the inputs' first axis, one at a time to save memory."""
-        return ops.stack(list(map(function, *map(ops.unstack, inputs))))
+        return ops.stack(list(map(function, *map(ops.unstack, inputs), strict=True)))
 
     def seed(self, seed: int) -> None:
         """Seed the randomness that lives outside Keras's seed generators."""

@@ -47,7 +47,10 @@ class FusedAdamW(keras.optimizers.AdamW):
                 decay = self.weight_decay if self._use_weight_decay(variable) else 0.0
                 tensors = (variable.value, gradient, moments[at].value, moments[at + 1].value)
                 groups.setdefault(decay, []).append(tensors)
-        scale = _clip([each for each in grads if each is not None], self.global_clipnorm)
+        scale = None  # what the kernel divides the gradients by
+        if self.global_clipnorm:
+            norm = torch.nn.utils.get_total_norm([each for each in grads if each is not None])
+            scale = (norm / self.global_clipnorm).clamp(min=1)
         # Keras adds epsilon before it corrects Adam's bias, and torch after. So the correction goes
         # into the rate, and torch gets a step so late that it makes none.
         rate = keras.ops.convert_to_tensor(self.learning_rate, "float32").detach()
@@ -81,15 +84,3 @@ class FusedAdamW(keras.optimizers.AdamW):
 def reads_freely(tensor: Tensor) -> bool:
     """Reading a value would make the host wait for a CUDA GPU, and cannot be part of a graph."""
     return not tensor.is_cuda
-
-
-def _clip(gradients: list[Tensor], limit: float | None) -> Tensor:
-    """Clipping by global norm: what the fused kernel must still divide by, or None."""
-    if not limit:
-        return None
-    scale = (torch.nn.utils.get_total_norm(gradients) / limit).clamp(min=1)
-    if not scale.is_mps:
-        return scale
-    for gradient in gradients:  # before torch 2.13, an Apple GPU's kernel ignores `grad_scale`
-        gradient.div_(scale)
-    return None
