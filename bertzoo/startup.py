@@ -37,13 +37,11 @@ def choose_backend() -> str:
     if wanted := os.environ.get("KERAS_BACKEND"):
         if wanted in BACKENDS and wanted not in installed:
             raise ImportError(
-                f"KERAS_BACKEND is {wanted}, which is not installed: run `pip install {wanted}`."
+                f"KERAS_BACKEND is {wanted}, which is not installed: add the extra [{wanted}]."
             )
         return wanted
     if not installed:
-        raise ImportError(
-            "No backend is installed: run `pip install jax` (or torch or tensorflow)."
-        )
+        raise ImportError("No backend is installed: add the extra [jax], [torch] or [tensorflow].")
     preferred = _backend_in_keras_json()
     return preferred if preferred in installed else installed[0]
 

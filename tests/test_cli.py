@@ -43,7 +43,7 @@ def test_a_command_does_not_import_what_keras_would_for_nothing(checkpoint):
         ("torch", "jax", ["jax", "torch"], "torch"),
         ("", "torch", ["jax", "torch"], "torch"),
         ("", "tensorflow", ["torch"], "torch"),
-        ("", "jax", [], "No backend is installed: run `pip install jax`"),
+        ("", "jax", [], "No backend is installed: add the extra"),
         ("jax", "torch", ["torch"], "jax, which is not installed"),
     ],
 )
