@@ -53,7 +53,7 @@ def _parse(fields: list[str], width: int, where: str) -> tuple[str, np.ndarray]:
     try:
         vector = np.array(fields[-width:], np.float32)
     except ValueError:
-        vector = np.array([np.nan])
+        vector = np.array([np.nan], np.float32)
     has_more_numbers = re.search(r" -?\d*\.\d+(e-?\d+)?$", word)
     if not word or has_more_numbers or not np.isfinite(vector).all():
         raise ValueError(f"{where} is not a word and then {width} numbers, parted by spaces.")
