@@ -28,18 +28,16 @@ def pytest_addoption(parser):
 
 
 def is_this_backend_s_turn(item):
-    """Compiling takes most of CI's time, so JAX and TensorFlow share the tests that are for any."""
+    """Compiling takes most of CI's time, so JAX and TensorFlow each take a third of the rest."""
     import keras
 
     backend, names = keras.config.backend(), {mark.name for mark in item.iter_markers()}
-    is_for_each = names & {"hub", "usual_xla", "keras_nlp", "skipif"} or item.path.stem in ON_EACH
-    turn = ("jax", "tensorflow")[zlib.crc32(item.nodeid.encode()) % 2]
+    is_for_each = names & {"hub", "usual_xla", "skipif"} or item.path.stem in ON_EACH
+    turn = ("jax", "tensorflow", "torch")[zlib.crc32(item.nodeid.encode()) % 3]
     return backend in ("torch", turn) or is_for_each
 
 
 def pytest_collection_modifyitems(config, items):
-    if "keras_nlp" not in config.getoption("-m"):
-        items[:] = [item for item in items if not item.get_closest_marker("keras_nlp")]
     if not config.getoption("--large"):
         items[:] = [item for item in items if not item.get_closest_marker("large")]
         items[:] = filter(is_this_backend_s_turn, items)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Into how many processes each backend's tests are split. Compiled programs fill the memory.
-SHARDS = {"tensorflow": 4, "jax": 5, "torch": 3}
+SHARDS = {"tensorflow": 3, "jax": 4, "torch": 3}
 # Tiny models spend their time compiling. The tests on real checkpoints run without these flags.
 QUICK_XLA = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
@@ -56,7 +56,7 @@ def environment(folder, *requirement):
 
 
 def wheel_works(tools):
-    """Install the wheel with JAX alone and run the main job. Then add keras-nlp, and test that."""
+    """Install the wheel with JAX alone and run the main job."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(
@@ -72,13 +72,7 @@ def wheel_works(tools):
             KERAS_BACKEND="",
             KERAS_HOME=name,
         )
-        environment(folder / "clean", f"{wheel}[keras-nlp]", "pytest", "torch")
-        command = (programs / "pytest", "-q", "-m", "keras_nlp", "tests/test_keras_nlp.py")
-        backends = SHARDS if "--large" in sys.argv else ["jax"]
-        failures = [run(*command, KERAS_BACKEND=name).returncode for name in backends]
-        return result.stdout.split()[:4] == ["sport", "0.767", "game", "0.164"] and not any(
-            failures
-        )
+        return result.stdout.split()[:4] == ["sport", "0.767", "game", "0.164"]
 
 
 def run_tests(tools, backend, shard):

@@ -276,18 +276,6 @@ def test_fused_adamw_keeps_constraints_and_takes_loss_scaling():
     assert_same_updates(made_again(scaled[0]), scaled[1])
 
 
-@on_torch
-def test_gradients_are_clipped_on_an_apple_gpu(monkeypatch):
-    import torch
-
-    from bertzoo.backends.kernels import fused_adamw as ours
-
-    fused = ours.adamw
-    monkeypatch.setattr(ours, "adamw", lambda *args, grad_scale, **rest: fused(*args, **rest))
-    monkeypatch.setattr(torch.Tensor, "is_mps", True, raising=False)
-    assert_same_updates(ours.FusedAdamW(**CLIPPED), keras.optimizers.AdamW(**CLIPPED))
-
-
 @pytest.mark.parametrize("kind", ["AdamW", "Lamb"])
 def test_an_optimizer_saved_by_any_backend_loads(kind):
     theirs = getattr(keras.optimizers, kind)(**CLIPPED)

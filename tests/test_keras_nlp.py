@@ -1,4 +1,4 @@
-"""Against the real package, in an environment that has the extra."""
+"""Against the real package."""
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ from bertzoo.text.vocabularies import train_bpe
 import tiny
 from tiny import array, assert_close
 
-pytestmark = pytest.mark.keras_nlp
+pytestmark = [] if keras.config.backend() == "torch" else pytest.mark.large
 TEXTS = ["the cat sat on the mat.", "Ann left Oslo", "a bad zebra", "who ran?"]
 
 

@@ -253,7 +253,7 @@ def test_the_command_is_safe_by_default_and_finishes_its_work_on_sigterm(checkpo
     source = checkpoint("BertForSequenceClassification")
     assert "--no-auth" in run("serve", "--model", source, "--host", "0.0.0.0", fails=True)
     flags = "serve", "--model", source, "--port", 0, "--max-batch-tokens", 9
-    process = tiny.start_python("from bertzoo.cli import main; main()", *flags)
+    process = tiny.start_python("from bertzoo.cli import launch; launch()", *flags)
     try:
         found = next(filter(None, (re.search(r"http://127\S+\d", it) for it in process.stderr)))
         client = httpx.Client(base_url=found[0], trust_env=False, timeout=60)

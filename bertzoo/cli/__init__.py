@@ -3,10 +3,12 @@
 import io
 import os
 import sys
+import threading
 import warnings
 from typing import Any
 
 import typer
+from tqdm import tqdm
 
 from bertzoo import __version__, startup
 from bertzoo.cli import (
@@ -75,6 +77,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would be cp1252
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which SIGTERM would leak
     warnings.showwarning = _show_warning
     # A command either trains a new head, or refuses it in an error of its own.
     warnings.simplefilter("ignore", UntrainedWarning)
