@@ -159,3 +159,27 @@ def test_the_commands_take_spans(run, checkpoint, tmp_path):
     assert "--labels" in run("train", "tagging", "b.jsonl", "--output", "other", fails=True)
     assert "--labels" in run("evaluate", "b.jsonl", "--model", "run", fails=True)
     assert "f1" in run("evaluate", "b.jsonl", "--model", "run", "--labels", "O,B-PER")[0]
+
+
+@pytest.mark.once
+def test_a_tagger_that_learned_from_sentences_reads_a_page_by_sentences(fresh, tmp_path):
+    x = ["Ann left the dog.", "The cat left Ann.", "The dog sat."]
+    model = fresh("tagging")
+    model.fit(x, [[(0, 3, "PER")], [(13, 16, "PER")], []], **FAST)
+    presets.save(model, tmp_path / "saved")
+    page = " ".join(x * 5)
+    expected = [each.score for found in model.tag(x * 5) for each in found]
+    for each in (model, presets.load(tmp_path / "saved")):
+        found = each.tag(page)
+        assert [page[it.start : it.end] for it in found] == ["Ann"] * 10
+        assert [it.score for it in found] == pytest.approx(expected, abs=1e-5)
+    spans = [(it.start, it.end, it.label) for it in found]
+    assert model.evaluate([page], [spans], return_dict=True)["f1"] == 1
+
+
+@pytest.mark.once
+@settings(max_examples=100, derandomize=True)
+@given(st.text("Aa .!\n", max_size=80), st.integers(0, 20))
+def test_runs_of_sentences_hold_every_unit_once(text, size):
+    split = units.split_characters(text)
+    assert [unit for run in units.in_sentences(text, split, size) for unit in run] == split.units

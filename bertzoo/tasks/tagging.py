@@ -1,5 +1,6 @@
 """Give each word, or each character, a tag: named entities, parts of speech."""
 
+import math
 import re
 from itertools import accumulate, chain, compress
 from typing import Any, NamedTuple
@@ -62,6 +63,7 @@ class Tagging(FineTuning):
         characters: Whether the "words" are single characters, spaces among them, as in KLUE.
         subwords: Whether `tag` labels each token, so that an entity can end inside a word.
         boundaries: Where spans have ended inside a word or token, which is then split there.
+        trained_lengths: The median and the most words in a training example.
         numbered_tags: Whether the tags 0, 1, ... in `y` stand for `labels`, in that order.
     """
 
@@ -79,13 +81,14 @@ class Tagging(FineTuning):
         boundaries: list[tuple[str, int]] | None = None,
         numbered_tags: bool = False,
         labels: list[Label] | None = None,
+        trained_lengths: list[int] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(backbone, tokenizer, **options)
         if stride is not None:
             check_count("stride", stride, least=0)
         self.characters, self.stride, self.numbered_tags = characters, stride, numbered_tags
-        self.subwords, self.boundaries = subwords, boundaries
+        self.subwords, self.boundaries, self.trained_lengths = subwords, boundaries, trained_lengths
         self.classifier = Classifier(0, backbone.config.head_dropout, name="classifier")
         self.label_set = Labels(self.classifier, backbone.config.hidden_size, labels)
         self.objective = CrossEntropy()
@@ -108,7 +111,7 @@ class Tagging(FineTuning):
         found: list[list[Entity]] = [[] for _ in texts]
         for sections in section_chunks(texts):
             splits = self.split_texts(parts := [section.text for section in sections])
-            odds = self._probabilities([each.units for each in splits])
+            odds = self._probabilities(*self._text_windows(parts, splits))
             tagged = zip(sections, self._entities(parts, splits, odds), strict=True)
             for (_, source, offset, own), entities in tagged:
                 # The section before may have found an entity that reaches into this one.
@@ -124,7 +127,7 @@ class Tagging(FineTuning):
         """One tag for each word of a list, or a list of tags for each of several lists."""
         self.require_trained("classifier")
         sentences, single = one_or_many_lists(words, "words")
-        probabilities = self._probabilities(_sentences(sentences))
+        probabilities = self._probabilities(*self._windows(_sentences(sentences)))
         return like_input(list(map(self._tags, probabilities)), single)
 
     def report(self, x: Any, y: Any) -> Report:
@@ -217,8 +220,17 @@ class Tagging(FineTuning):
             self.characters = is_text and all(len(word) == 1 for word in words)
 
     def infer_options(self, rows: Rows) -> None:
-        """Choose units that let each span begin and end where it was marked."""
         super().infer_options(rows)
+        self._choose_units(rows)
+        is_known = self.trained_lengths or not self.classifier.trained  # not a published model's
+        if is_known and not (isinstance(rows.x, dict) or rows.for_format_1):
+            texts = _are_texts(rows.x)
+            words = [it.units for it in self.split_texts(rows.x)] if texts else _sentences(rows.x)
+            lengths = np.quantile(list(map(len, words)), [0.5, 1]).astype(int)
+            self.trained_lengths = np.maximum(lengths, self.trained_lengths or 0).tolist()
+
+    def _choose_units(self, rows: Rows) -> None:
+        """Those that let each span begin and end where it was marked."""
         if not (_are_texts(rows.x) and self.classifier.trained):
             self.subwords, self.boundaries = False, None
         if not _are_texts(rows.x) or self.characters:
@@ -247,7 +259,7 @@ class Tagging(FineTuning):
                 scheme.tags(covered(spans, places), len(places))
                 for (places, _), spans in zip(*marked[1:], strict=True)
             ]
-            windows, counts = self._windows([each.units for each in splits])
+            windows, counts = self._text_windows(rows.x, splits)
         else:
             tag_lists = self._tag_lists(rows)
             windows, counts = self._windows(_sentences(rows.x), rows.y)
@@ -302,16 +314,29 @@ class Tagging(FineTuning):
         windows = lay_out_words(self.tokenizer, x, bool(self.characters), self.stride)
         return windows, np.array([len(words) for words in x], int)
 
+    def _text_windows(
+        self, texts: list[str], splits: list[units.SplitText]
+    ) -> tuple[WordWindows, np.ndarray]:
+        """A model that learned from sentences misses most entities if it reads a page whole."""
+        usual, most = self.trained_lengths or (0, math.inf)
+        runs = [
+            run
+            for text, split in zip(texts, splits, strict=True)
+            for run in (
+                units.in_sentences(text, split, usual) if len(split.units) > most else [split.units]
+            )
+        ]
+        return self._windows(runs)[0], np.array([len(each.units) for each in splits], int)
+
     def _logits(self, sequences: Sequences) -> np.ndarray:
         return self.runner.per_token(self, sequences, len(self.label_set))
 
     def _predict(self, x: Any) -> list[np.ndarray]:
-        return self._probabilities(
-            [each.units for each in self.split_texts(x)] if _are_texts(x) else _sentences(x)
-        )
+        if _are_texts(x):
+            return self._probabilities(*self._text_windows(x, self.split_texts(x)))
+        return self._probabilities(*self._windows(_sentences(x)))
 
-    def _probabilities(self, sentences: Any) -> list[np.ndarray]:
-        windows, counts = self._windows(sentences)
+    def _probabilities(self, windows: WordWindows, counts: np.ndarray) -> list[np.ndarray]:
         return self._word_probabilities(windows, counts, self._logits(windows.sequences))
 
     def _word_probabilities(

@@ -49,6 +49,7 @@ class Task(keras.Model):
     # The options that `fit` takes from its data. The weights mean nothing without them.
     learned_options: ClassVar[tuple[str, ...]] = (
         *("labels", "takes_pairs", "characters", "subwords", "boundaries", "no_answer", "columns"),
+        "trained_lengths",
     )
 
     save, save_weights, export = saving.save, saving.save_weights, saved_model.export

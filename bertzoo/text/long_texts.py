@@ -9,7 +9,7 @@ import numpy as np
 
 from bertzoo.text.frame import truncate_longest_first
 from bertzoo.text.inputs import Text, at_position, strings_in
-from bertzoo.text.sentences import split_sentences
+from bertzoo.text.sentences import sentence_ends
 from bertzoo.text.sequences import Sequences, spans
 from bertzoo.text.tokenizer import Tokenizer
 
@@ -143,11 +143,8 @@ def split_passages(
 
 def _cut(text: str, offsets: np.ndarray, size: int) -> list[Passage]:
     """Each passage ends after its last whole sentence; failing that, word; failing that, token."""
-    sentence_ends, end = [], 0
-    for sentence in split_sentences([text]):
-        sentence_ends.append(end := max(text.find(sentence, end), end) + len(sentence))
     starts, ends = offsets.T
-    after_sentences = np.searchsorted(ends, sentence_ends, "right").tolist()
+    after_sentences = np.searchsorted(ends, sentence_ends(text), "right").tolist()
     after_words = [at + 1 for at, end in enumerate(ends.tolist()) if text[end : end + 1].isspace()]
     choices, cuts = ([0, *after_sentences], [0, *after_words]), [0]  # in tokens
     while (limit := cuts[-1] + size) < len(offsets):

@@ -26,6 +26,14 @@ def split_sentences(parts: Iterable[str]) -> Iterator[str]:
     yield from _split(waiting)
 
 
+def sentence_ends(text: str) -> list[int]:
+    """The offset at which each sentence of the text ends."""
+    ends, end = [], 0
+    for sentence in split_sentences([text]):
+        ends.append(end := max(text.find(sentence, end), end) + len(sentence))
+    return ends
+
+
 def _split(text: str) -> list[str]:
     # The English rules split Korean at the same punctuation, and know its borrowed abbreviations.
     return [sentence.strip() for sentence in sentencex.segment("en", text) if sentence.strip()]

@@ -1,11 +1,13 @@
 """Splitting running text into the units that a tagger labels: words, subwords or characters."""
 
 import zlib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from bertzoo.text.sentences import sentence_ends
 from bertzoo.text.spans import Span
 from bertzoo.text.tokenizer import Tokenizer, continues_a_character
 
@@ -49,6 +51,16 @@ def split_subwords(tokenizer: Tokenizer, texts: Sequence[str]) -> list[SplitText
                 waiting = ()
         results.append(SplitText(places, list(units)))
     return results
+
+
+def in_sentences(text: str, split: SplitText, size: int) -> list[list[Unit]]:
+    """The units in runs of whole sentences. A run of several has at most `size` units."""
+    stops = [bisect_left(split.places, (end,)) for end in sentence_ends(text)]
+    cuts = [0]
+    for stop, following in pairwise(stops):
+        if following - cuts[-1] > size:
+            cuts.append(stop)
+    return [split.units[start:end] for start, end in pairwise([*cuts, None])]
 
 
 def boundaries_inside(
