@@ -189,7 +189,9 @@ def test_a_folder_is_tagged_into_one_row_an_entity(run, checkpoint, tmp_path):
     source = checkpoint("BertForTokenClassification", num_labels=2)
     presets.save(tagger := presets.load(source, labels=["B-A", "B-B"]), "tagger")
     (tmp_path / "texts").mkdir()
-    for name, text in (texts := {"a.txt": "the cat", "b.txt": "a\n\n=dog " * 90}).items():
+    for name, text in (
+        texts := {"a.txt": "\n the cat", "an empty.txt": "", "b.txt": "a\n\n=dog " * 90}
+    ).items():
         (tmp_path / "texts" / name).write_text(text)
     run("predict", "--model", "tagger", "--file", "texts", "--entity-rows", "--output", "a.parquet")
     columns = ["file", "entity_label", "entity_text", "entity_start", "entity_end"]

@@ -135,6 +135,20 @@ def test_the_training_judgements_are_never_scored_by_default(beir):
 
 
 @ONCE
+def test_a_table_of_queries_and_a_folder_of_documents(checkpoint, run, tmp_path):
+    (tmp_path / "texts/more").mkdir(parents=True)
+    for name, text in (("a.txt", "a cat"), ("b.txt", "the dog"), ("more/c.txt", "a bird")):
+        (tmp_path / "texts" / name).write_text(text)
+    (tmp_path / "a.csv").write_text("Query;File\nthe dog;b.txt\na cat;a.txt\na cat;more\\c.txt\n")
+    expected = ["the dog", "a cat"], ["a cat", "the dog", "a bird"], [{1: 1}, {0: 1, 2: 1}]
+    assert bertzoo.read_search("a.csv", corpus="texts") == expected
+    command = "evaluate", "a.csv", "--corpus", "texts", "--model", checkpoint(), "--json"
+    assert json.loads(run(*command)[0])["mrr@10"] == 1
+    (tmp_path / "a.csv").write_text("query,file\nthe dog,d.txt\n")
+    assert "line 2 names 'd.txt', not in texts" in run(*command, fails=True)
+
+
+@ONCE
 def test_bge_s_files(read):
     records = [{"query": "q", "pos": ["a", "b"], "neg": ["c"]}, {"query": "r", "pos": ["d"]}]
     text = "\n".join(map(json.dumps, records))

@@ -197,14 +197,17 @@ def evaluate(
     split: Annotated[
         str | None, Option(help="For a BEIR folder: a file in its qrels. By default test, or dev.")
     ] = None,
+    corpus: Annotated[
+        Path | None, Option(help="A folder to search, if FILE has the columns query and file.")
+    ] = None,
     rerank: shared.Rerank = None,
     json: shared.Json = False,
     *,
     layout: Layout,
 ) -> None:
     """Score a model: on a labelled file, on a search set, or a pretrained one on raw text."""
-    if not report and (split or rerank or beir_splits(file)):
-        search_set = bertzoo.read_search(file, split, layout.encoding)
+    if not report and (split or rerank or corpus or beir_splits(file)):
+        search_set = bertzoo.read_search(file, split, layout.encoding, corpus)
         return search_quality.evaluate(search_set, model, dtype, pooling, rerank, json)
     if objective == "nli":
         raise ValueError("The nli classifier is not saved. Score the vectors with --objective sts.")
@@ -217,8 +220,8 @@ def evaluate(
             f"--report is for classification and tagging; {model} is for {tuned.task}."
         )
     if tuned.task not in FILE_TASKS:
-        corpus = bertzoo.Corpus(file, document=document, text=layout.text, encoding=layout.encoding)
-        return print_metrics(tuned.evaluate(corpus, return_dict=True), json)
+        text = bertzoo.Corpus(file, document=document, text=layout.text, encoding=layout.encoding)
+        return print_metrics(tuned.evaluate(text, return_dict=True), json)
     if tuned.data is None:  # an embedder has no objective of its own
         if not objective and search_quality.is_search_set(file, layout):
             examples = read_labelled(file, layout).x

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from bertzoo.data.layout import Layout
 from bertzoo.data.lines import format_suffix, read_text_lines
 from bertzoo.data.table import Row, Table
 
@@ -14,7 +15,7 @@ _NOT_DATA = re.compile(
 )
 
 
-def read_folder(path: Path, encoding: str | None, labelled: bool, other_formats: set[str]) -> Table:
+def read_folder(path: Path, layout: Layout, labelled: bool, other_formats: set[str]) -> Table:
     found = (
         Path(folder, name).relative_to(path).as_posix()
         for folder, _, names in os.walk(path, followlinks=True)
@@ -38,11 +39,13 @@ def read_folder(path: Path, encoding: str | None, labelled: bool, other_formats:
     if labelled and not has_labels:
         raise ValueError(f"{path} has no labels. Put each label's files in a subfolder of its own.")
 
+    strip = str.rstrip if layout.task == "tagging" else str.strip  # offsets count from the start
+
     def rows() -> Iterator[Row]:
         for number, name in enumerate(files, 1):
-            lines = (line.rstrip("\r\n") for line in read_text_lines(path / name, encoding))
+            lines = (line.rstrip("\r\n") for line in read_text_lines(path / name, layout.encoding))
             label = [name.rpartition("/")[0]] * has_labels
-            yield Row(number, [name, "\n".join(lines).strip(), *label])
+            yield Row(number, [name, strip("\n".join(lines)), *label])
 
     names = ["file", "text", *["label"] * has_labels]
     return Table(path, names, rows, roles={"text": [1]}, files=files)

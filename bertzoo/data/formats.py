@@ -30,7 +30,7 @@ def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[
     if labelled and search_sets.beir_splits(path):
         return search_sets.beir_table(path, layout.encoding, _open_part)
     if path.is_dir():
-        return read_folder(path, layout.encoding, labelled, {*TABLE_SUFFIXES, *_REFUSED})
+        return read_folder(path, layout, labelled, {*TABLE_SUFFIXES, *_REFUSED})
     table = _open_file(path, layout, labelled, expected)
     if labelled and search_sets.is_bge(table) and not layout.label:
         return search_sets.bge_table(table, layout.task == "regression")
@@ -43,13 +43,23 @@ def open_table(path: Path, layout: Layout, labelled: bool, expected: Collection[
 
 
 def read_search(
-    folder: AnyPath, split: str | None = None, encoding: str | None = None
+    path: AnyPath,
+    split: str | None = None,
+    encoding: str | None = None,
+    corpus: AnyPath | None = None,
 ) -> search_sets.SearchSet:
     """`queries, corpus, relevant` for `evaluate_search`, from a folder in BEIR's layout.
 
-    `split` names a file in its `qrels`. By default that is test, or else dev.
+    `split` names a file in its `qrels`. By default that is test, or else dev. With `corpus`, a
+    folder of text files, `path` is a table with the columns `query` and `file`.
     """
-    return search_sets.read_beir(Path(folder).expanduser(), split, encoding, _open_part)
+    if corpus is None:
+        return search_sets.read_beir(Path(path).expanduser(), split, encoding, _open_part)
+    if split or not (folder := Path(corpus).expanduser()).is_dir():
+        raise ValueError("The corpus must be a folder of text files, which has no split.")
+    table = _open_part(Path(path).expanduser(), encoding, ("query", "file"))
+    documents = open_table(folder, Layout(encoding=encoding), False, ())
+    return search_sets.read_answered_queries(table, documents)
 
 
 def _open_part(path: Path, encoding: str | None, expected: Collection[str]) -> Table:

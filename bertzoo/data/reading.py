@@ -81,12 +81,14 @@ class FileReader:
             row = self._padded(row)
             absent = self._absent(row.cells)
             # In a single column, a missing text and an empty line look the same.
-            if absent and not (self.layout.skip_missing or len(row.cells) == 1):
+            is_plain = len(row.cells) == 1 or (self.table.files and not self.labelled)
+            if absent and not (self.layout.skip_missing or is_plain):
                 raise self.missing(row, absent)
             skipped += bool(absent)
             yield Example(row, None if absent else self._x(row))
         if skipped and not self.labelled:
-            warn(f"Skipped {skipped:,} rows of {self.table.path.name} that lack a text.")
+            unit = "files" if self.table.files else "rows"
+            warn(f"Skipped {skipped:,} {unit} of {self.table.path.name} that lack a text.")
 
     def with_text(self) -> Iterator[Example]:
         return (example for example in self if example.x is not None)

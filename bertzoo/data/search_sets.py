@@ -92,6 +92,20 @@ def read_beir(folder: Path, split: str | None, encoding: str | None, open_file: 
     return SearchSet([queries[key] for key in relevant], documents, [*relevant.values()])
 
 
+def read_answered_queries(table: Table, documents: Table) -> SearchSet:
+    """A row for each query and file that answers it, and the folder of those files."""
+    texts = {row.cells[0]: row.cells[1] for row in documents.rows()}
+    positions = {name: at for at, name in enumerate(texts)}
+    relevant: dict[str, dict[int, int]] = {}
+    for number, (query, name) in _columns(table, "query", "file"):
+        if is_blank(query):
+            raise ValueError(f"{table.where(number)} has no query.")
+        if (at := positions.get(str(name).replace("\\", "/"))) is None:
+            raise ValueError(f"{table.where(number)} names {name!r}, not in {documents.path}.")
+        relevant.setdefault(str(query), {})[at] = 1
+    return SearchSet(list(relevant), list(texts.values()), list(relevant.values()))
+
+
 def beir_table(folder: Path, encoding: str | None, open_file: Open) -> Table:
     """The training split, as matching pairs."""
     rows = [
