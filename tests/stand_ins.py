@@ -28,6 +28,7 @@ FILES = {
     },
     "my-set/qrels/train.tsv": "query-id\tcorpus-id\tscore\n0\t1\t1\n1\t2\t1\n2\t3\t1\n",
     "my-set/qrels/dev.tsv": "query-id\tcorpus-id\tscore\n4\t5\t1\n",
+    "questions.csv": "query,file\nwho sat,2000.txt\nwho ran,2001.txt\n",
     "glove.txt": "good 1 0\nbad 0 1\n",
     "train.fr": SOURCES,
     "train.en": TARGETS,
@@ -38,7 +39,11 @@ FILES = {
     + "".join(
         f"{each},{['cat', 'good_dog'][at % 2]}\n" for at, each in enumerate(tiny.texts(60, 5))
     ),
-    "data/korsts-dev.tsv": PAIRS.replace(",", "\t"),
+    "data/klue-ner-dev.tsv": "## 1\t<부산:LC>에 있다\n부\tB-LC\n산\tI-LC\n에\tO\n \tO\n있\tO\n\n"
+    * 6,
+    "data/korquad-dev.json": json.dumps(
+        {"data": [{"paragraphs": [{"context": f"a cat {n}", "qas": [QUESTION]} for n in range(9)]}]}
+    ),
     **{
         f"{folder}/{2000 + year}.txt": text
         for folder in ("corpus", "my-texts", "data/sotu")
@@ -53,6 +58,7 @@ FOR_TRAIN_AND_DEV = {
     ),
     "sts-{}.csv": "".join(f"a\tb\t1\t{n}\t{n % 5}.5\tA cat {n}.\tA dog {n}.\n" for n in range(9)),
     "snli-{}.tsv": "sentence1\tsentence2\tgold_label\ncat\tdog\tneutral\ncat\tcat\tentailment\n",
+    "korsts-{}.tsv": PAIRS.replace(",", "\t"),
     "codah-{}.tsv": "o\tA cat sat.\tone\ttwo\tthree\tfour\t0\n" * 2,
 }
 FILES |= {

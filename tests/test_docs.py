@@ -19,7 +19,7 @@ pytestmark = pytest.mark.once
 matplotlib.use("Agg")
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 RECORDS = ("results", "speed")  # their commands take hours, on data that we may not ship
 
 
@@ -55,7 +55,7 @@ def anchors(page):
 
 
 def test_every_link_leads_somewhere():
-    for page in [*PAGES, *(ROOT / "tutorials").glob("*.ipynb")]:
+    for page in [*PAGES, *(ROOT / "tutorials").rglob("*.ipynb")]:
         links = re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8"))
         for name, anchor in filter(any, links):
             target = page.parent / name if name else page
