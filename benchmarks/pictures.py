@@ -26,8 +26,8 @@ def rates(heading: str) -> dict[str, int]:
 
 
 def main() -> None:
-    figure, panels = plt.subplots(len(PANELS) // 2, 2, figsize=(10, len(PANELS) * 1.05))
-    for panel, (title, heading) in zip(panels.flat, PANELS.items(), strict=True):
+    figure, panels = plt.subplots(1, len(PANELS), figsize=(10, 2.1))
+    for panel, (title, heading) in zip(panels, PANELS.items(), strict=True):
         found = rates(heading)
         colours = ["tab:blue" if name.startswith("bertzoo") else "darkgray" for name in found]
         bars = panel.barh(list(found), list(found.values()), color=colours)

@@ -80,9 +80,10 @@ class FileReader:
         for row in self.table.rows():
             row = self._padded(row)
             absent = self._absent(row.cells)
-            # In a single column, a missing text and an empty line look the same.
-            is_plain = len(row.cells) == 1 or (self.table.files and not self.labelled)
-            if absent and not (self.layout.skip_missing or is_plain):
+            # In a single column, a missing text and an empty line look the same. In a folder of
+            # documents, an empty file is no mistake.
+            may_be_blank = len(row.cells) == 1 or (self.table.files and not self.labelled)
+            if absent and not (self.layout.skip_missing or may_be_blank):
                 raise self.missing(row, absent)
             skipped += bool(absent)
             yield Example(row, None if absent else self._x(row))

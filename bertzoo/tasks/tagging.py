@@ -2,20 +2,22 @@
 
 import math
 import re
-from itertools import accumulate, chain, compress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
 from bertzoo.backbones import BackboneModel
 from bertzoo.backends import Tensor
 from bertzoo.data.labelled import LabelledFile
-from bertzoo.inference.report import Outcome, Report
+from bertzoo.inference.report import Report
+from bertzoo.inference.tag_decoder import Entity, TagDecoder
 from bertzoo.layers import Classifier
 from bertzoo.tasks.fine_tuning import FineTuning
 from bertzoo.tasks.task import register_task
 from bertzoo.text import units
-from bertzoo.text.entities import TagScheme, bio_tags
+from bertzoo.text.entities import bio_tags
 from bertzoo.text.highlighting import Highlighted
 from bertzoo.text.inputs import (
     as_list,
@@ -27,7 +29,6 @@ from bertzoo.text.inputs import (
     y_at,
 )
 from bertzoo.text.long_texts import section_chunks
-from bertzoo.text.sequences import Sequences
 from bertzoo.text.spans import Span, checked_spans, covered
 from bertzoo.text.tokenizer import Tokenizer
 from bertzoo.text.words import WordWindows, lay_out_words
@@ -41,16 +42,6 @@ from bertzoo.training.rows import Rows, read_rows
 _IGNORED = -100  # in padded arrays, as in transformers
 # From this share of spans that end inside a word, it is how the language works and no mistake.
 _SUBWORD_SHARE = 0.05
-
-
-class Entity(NamedTuple):
-    """`text` is the caller's string from `start` to `end`."""
-
-    label: Label
-    text: str
-    start: int
-    end: int
-    score: float
 
 
 @register_task
@@ -102,7 +93,12 @@ class Tagging(FineTuning):
     @property
     def main_score(self) -> str:
         """The metric that says which epoch was best."""
-        return "f1" if self._scheme().marks_entities else "accuracy"
+        return "f1" if self.decoder.scheme.marks_entities else "accuracy"
+
+    @property
+    def decoder(self) -> TagDecoder:
+        """Turns probabilities into tags and entities."""
+        return TagDecoder(self.label_set, bool(self.characters))
 
     def tag(self, text: Any) -> Any:
         """The entities of a text. Under plain tags, such as parts of speech, each word is one."""
@@ -111,9 +107,9 @@ class Tagging(FineTuning):
         found: list[list[Entity]] = [[] for _ in texts]
         for sections in section_chunks(texts):
             splits = self.split_texts(parts := [section.text for section in sections])
-            odds = self._probabilities(*self._text_windows(parts, splits))
-            tagged = zip(sections, self._entities(parts, splits, odds), strict=True)
-            for (_, source, offset, own), entities in tagged:
+            probabilities = self._probabilities(self._text_windows(parts, splits))
+            tagged = map(self.decoder.entities, parts, splits, probabilities, strict=True)
+            for (_, source, offset, own), entities in zip(sections, tagged, strict=True):
                 # The section before may have found an entity that reaches into this one.
                 first = max([own.start, *(each.end for each in found[source][-1:])])
                 found[source] += [
@@ -127,51 +123,22 @@ class Tagging(FineTuning):
         """One tag for each word of a list, or a list of tags for each of several lists."""
         self.require_trained("classifier")
         sentences, single = one_or_many_lists(words, "words")
-        probabilities = self._probabilities(*self._windows(_sentences(sentences)))
-        return like_input(list(map(self._tags, probabilities)), single)
+        probabilities = self._probabilities(self._windows(_sentences(sentences)))
+        return like_input(list(map(self.decoder.tags, probabilities)), single)
 
     def report(self, x: Any, y: Any) -> Report:
         """Each entity type's (or plain tag's) precision, recall, F1 and count, and the mistakes."""
         self.require_trained("classifier")
         if isinstance((rows := read_rows(x, y)).x, dict):
             raise TypeError("A report quotes the text, so it takes texts or lists of words.")
-        examples = self.data.test_set(Data(rows.x, rows.y or None))
-        windows, counts, truth, marked = examples.reference
-        odds = self._word_probabilities(windows, counts, self._logits(examples.sequences))
-        texts, splits, spans = marked or self._as_spans(_sentences(rows.x), truth)
-        outcomes = []
-        for at, entities in enumerate(self._entities(texts, splits, odds)):
-            expected = {span[:2]: span for span in spans[at]}
-            for label, text, start, end, score in entities:
-                span = expected.pop((start, end), None)
-                outcomes.append(Outcome(at, text, span and span.label, label, score))
-            for span in expected.values():
-                words = [slice(*each[1:]) for each in covered([span], splits[at].places)]
-                score = float(odds[at][words[0]].max(axis=1).mean()) if words else 1.0
-                outcomes.append(
-                    Outcome(at, texts[at][span.start : span.end], span.label, None, score)
-                )
-        return Report.of(outcomes)
-
-    def _as_spans(self, sentences: list[Any], truth: list[list[Any]]) -> tuple[Any, ...]:
-        """Tagged words as texts, their words' places, and their entities' spans."""
-        space, scheme, results = " " * (not self.characters), self._scheme(), []
-        for words, tags in zip(sentences, truth, strict=True):
-            ends = accumulate(len(word) + len(space) for word in words)
-            places = [
-                (end - len(space + word), end - len(space))
-                for word, end in zip(words, ends, strict=True)
-            ]
-            plain = [(tag, at, at + 1) for at, tag in enumerate(tags)]
-            found = scheme.entities(tags) if scheme.marks_entities else plain
-            spans = [Span(places[first][0], places[last - 1][1], it) for it, first, last in found]
-            results.append((space.join(words), units.SplitText(places, words), spans))
-        return tuple(zip(*results, strict=True))
-
-    # From running text to units, and from their tags to entities
-
-    def _scheme(self) -> TagScheme:
-        return TagScheme(self.label_set.values)
+        windows, tags, marked = self.data.test_set(Data(rows.x, rows.y or None)).reference
+        if not marked:
+            space, sentences = " " * (not self.characters), _sentences(rows.x)
+            splits = [units.joined(words, space) for words in sentences]
+            spans = map(self.decoder.spans, splits, tags, strict=True)
+            marked = map(space.join, sentences), splits, spans
+        columns = range(len(tags)), *marked, self._probabilities(windows)
+        return Report.of(list(chain(*map(self.decoder.outcomes, *columns, strict=True))))
 
     def split_texts(self, texts: list[str]) -> list[units.SplitText]:
         """The words, subwords or characters that get a tag each."""
@@ -181,31 +148,6 @@ class Tagging(FineTuning):
         return units.split_further(
             self.tokenizer, texts, split(self.tokenizer, texts), self.boundaries or []
         )
-
-    def _entities(
-        self, texts: list[str], splits: list[units.SplitText], probabilities: list[np.ndarray]
-    ) -> list[list[Entity]]:
-        scheme, results = self._scheme(), []
-        for text, (places, _), odds in zip(texts, splits, probabilities, strict=True):
-            tags, confidence = self._tags(odds), odds.max(axis=1)
-            if self.characters:
-                found = scheme.entities(tags)
-            elif scheme.marks_entities:
-                found = scheme.entities(tags, places)
-            else:
-                found = [(tag, index, index + 1) for index, tag in enumerate(tags)]
-            results.append(
-                [
-                    Entity(label, text[start:end], start, end, float(confidence[first:last].mean()))
-                    for label, first, last in found
-                    for start, end in [(places[first][0], places[last - 1][1])]
-                    if not text[start:end].isspace()
-                ]
-            )
-        return results
-
-    def _tags(self, probabilities: np.ndarray) -> list[Label]:
-        return [self.label_set.values[index] for index in probabilities.argmax(axis=1)]
 
     # Learning
 
@@ -221,34 +163,33 @@ class Tagging(FineTuning):
 
     def infer_options(self, rows: Rows) -> None:
         super().infer_options(rows)
-        self._choose_units(rows)
+        if not (_are_texts(rows.x) and self.classifier.trained):
+            self.subwords, self.boundaries = False, None
+        splits = self._choose_units(rows) if _are_texts(rows.x) else []
         is_known = self.trained_lengths or not self.classifier.trained  # not a published model's
         if is_known and not (isinstance(rows.x, dict) or rows.for_format_1):
-            texts = _are_texts(rows.x)
-            words = [it.units for it in self.split_texts(rows.x)] if texts else _sentences(rows.x)
+            words = [each.units for each in splits] or _sentences(rows.x)
             lengths = np.quantile(list(map(len, words)), [0.5, 1]).astype(int)
             self.trained_lengths = np.maximum(lengths, self.trained_lengths or 0).tolist()
 
-    def _choose_units(self, rows: Rows) -> None:
-        """Those that let each span begin and end where it was marked."""
-        if not (_are_texts(rows.x) and self.classifier.trained):
-            self.subwords, self.boundaries = False, None
-        if not _are_texts(rows.x) or self.characters:
-            return
-        spans = _spans(rows)
-        inside = units.boundaries_inside(rows.x, units.split_words(self.tokenizer, rows.x), spans)
+    def _choose_units(self, rows: Rows) -> list[units.SplitText]:
+        """Split the texts into units that let each span begin and end where it was marked."""
+        if self.characters:
+            return self.split_texts(rows.x)
+        spans, splits = _spans(rows), units.split_words(self.tokenizer, rows.x)
+        inside = units.boundaries_inside(rows.x, splits, spans)
         is_common = len(inside) > _SUBWORD_SHARE * sum(map(len, spans))
         self.subwords |= is_common and not self.tokenizer.has_open_vocabulary
         if self.subwords:
-            subwords = units.split_subwords(self.tokenizer, rows.x)
-            inside = units.boundaries_inside(rows.x, subwords, spans)
-        self.boundaries = (
-            sorted({*inside, *((key, at) for key, at in self.boundaries or ())}) or None
-        )
+            splits = units.split_subwords(self.tokenizer, rows.x)
+            inside = units.boundaries_inside(rows.x, splits, spans)
+        boundaries = sorted({*inside, *((key, at) for key, at in self.boundaries or ())})
+        self.boundaries = boundaries or None
+        return units.split_further(self.tokenizer, rows.x, splits, boundaries)
 
     def examples(self, rows: Rows, class_weight: Any = None) -> Examples:
         """The rows, checked and encoded, with a target for each token that starts a word."""
-        labels, scheme, marked = self.label_set, self._scheme(), None
+        labels, scheme, marked = self.label_set, self.decoder.scheme, None
         if _are_texts(rows.x):
             if not scheme.marks_entities or scheme.outside is None:
                 raise ValueError(
@@ -259,11 +200,11 @@ class Tagging(FineTuning):
                 scheme.tags(covered(spans, places), len(places))
                 for (places, _), spans in zip(*marked[1:], strict=True)
             ]
-            windows, counts = self._text_windows(rows.x, splits)
+            windows = self._text_windows(rows.x, splits)
         else:
             tag_lists = self._tag_lists(rows)
-            windows, counts = self._windows(_sentences(rows.x), rows.y)
-        for position, (given, count) in enumerate(zip(tag_lists, counts, strict=True)):
+            windows = self._windows(_sentences(rows.x), rows.y)
+        for position, (given, count) in enumerate(zip(tag_lists, windows.counts, strict=True)):
             if len(given) != count:
                 raise ValueError(
                     f"The example {at_position(position)} has {count} words but {len(given)} tags."
@@ -273,7 +214,7 @@ class Tagging(FineTuning):
             raise ValueError("There are no words to learn from: every sentence is empty.")
         if len(labels) < 2:
             raise ValueError(f"Tagging needs two tags or more, not only {labels}.")
-        weights *= np.repeat(rows.weights, counts)
+        weights *= np.repeat(rows.weights, windows.counts)
 
         # `tag` splits running text at punctuation, so the later parts of "U.S." need targets too.
         continuation = format_1.continuation if rows.for_format_1 else scheme.continuation
@@ -288,7 +229,7 @@ class Tagging(FineTuning):
             np.maximum(targets, 0).astype(np.int32),
             np.where(targets >= 0, weights[word], 0).astype(np.float32),
             per_token=True,
-            reference=(windows, counts, tag_lists, marked),
+            reference=(windows, tag_lists, marked),
         )
 
     def _tag_lists(self, rows: Rows) -> list[list[Any]]:
@@ -303,89 +244,54 @@ class Tagging(FineTuning):
 
     # Running the model
 
-    def _windows(self, x: Any, y: list[Any] | None = None) -> tuple[WordWindows, np.ndarray]:
-        """The model's inputs and each sentence's word count. In padded arrays a token is a word."""
-        if isinstance(x, dict):
-            sequences = self.sequences(x)
-            tagged = _tagged(x, y)
-            is_word = tagged[np.arange(tagged.shape[1]) < sequences.lengths[:, None]]
-            words = np.where(is_word, np.cumsum(is_word) - 1, -1)
-            return WordWindows(sequences, words, is_word), tagged.sum(axis=1)
-        windows = lay_out_words(self.tokenizer, x, bool(self.characters), self.stride)
-        return windows, np.array([len(words) for words in x], int)
+    def _windows(self, x: Any, y: list[Any] | None = None) -> WordWindows:
+        """The model's inputs, for lists of words. In padded arrays a token is a word."""
+        if not isinstance(x, dict):
+            return lay_out_words(self.tokenizer, x, bool(self.characters), self.stride)
+        sequences, tagged = self.sequences(x), _tagged(x, y)
+        is_word = tagged[np.arange(tagged.shape[1]) < sequences.lengths[:, None]]
+        words = np.where(is_word, np.cumsum(is_word) - 1, -1)
+        return WordWindows(sequences, words, is_word, tagged.sum(axis=1))
 
-    def _text_windows(
-        self, texts: list[str], splits: list[units.SplitText]
-    ) -> tuple[WordWindows, np.ndarray]:
+    def _text_windows(self, texts: list[str], splits: list[units.SplitText]) -> WordWindows:
         """A model that learned from sentences misses most entities if it reads a page whole."""
         usual, most = self.trained_lengths or (0, math.inf)
-        runs = [
-            run
-            for text, split in zip(texts, splits, strict=True)
-            for run in (
-                units.in_sentences(text, split, usual) if len(split.units) > most else [split.units]
-            )
-        ]
-        return self._windows(runs)[0], np.array([len(each.units) for each in splits], int)
+        runs = []
+        for text, split in zip(texts, splits, strict=True):
+            is_long = len(split.units) > most
+            runs += units.in_sentences(text, split, usual) if is_long else [split.units]
+        return replace(self._windows(runs), counts=np.array([len(it.units) for it in splits], int))
 
-    def _logits(self, sequences: Sequences) -> np.ndarray:
-        return self.runner.per_token(self, sequences, len(self.label_set))
+    def _logits(self, windows: WordWindows) -> np.ndarray:
+        """Those of each word's first token."""
+        labels = len(self.label_set)
+        return self.runner.per_token(self, windows.sequences, labels, wanted=windows.is_first)
+
+    def _probabilities(self, windows: WordWindows) -> list[np.ndarray]:
+        return self.decoder.by_text(windows, self.objective.predictions(self._logits(windows)))
 
     def _predict(self, x: Any) -> list[np.ndarray]:
         if _are_texts(x):
-            return self._probabilities(*self._text_windows(x, self.split_texts(x)))
-        return self._probabilities(*self._windows(_sentences(x)))
-
-    def _probabilities(self, windows: WordWindows, counts: np.ndarray) -> list[np.ndarray]:
-        return self._word_probabilities(windows, counts, self._logits(windows.sequences))
-
-    def _word_probabilities(
-        self, windows: WordWindows, counts: np.ndarray, logits: np.ndarray
-    ) -> list[np.ndarray]:
-        """(words, labels) for each sentence."""
-        labels, scheme, answered = self.label_set, self._scheme(), windows.word_of[windows.is_first]
-        probabilities = np.zeros((counts.sum(), len(labels)), np.float32)
-        probabilities[answered] = self.objective.predictions(logits[windows.is_first])
-        # A space has no token. It is inside an entity that the next character continues.
-        sentence_of = np.repeat(np.arange(len(counts)), counts)
-        for space in np.setdiff1d(np.arange(len(probabilities)), answered):
-            at = np.searchsorted(answered, space)
-            around = [
-                each
-                for each in answered[max(at - 1, 0) : at + 1]
-                if sentence_of[each] == sentence_of[space]
-            ]
-            tags = self._tags(probabilities[around])
-            if len(tags) == 2 and scheme.carries_on(*tags):
-                probabilities[space, labels.find(scheme.inside(tags[1]))] = probabilities[
-                    around[1]
-                ].max()
-            elif scheme.outside is None and around:
-                probabilities[space] = probabilities[around[-1]]
-            else:
-                probabilities[space, labels.find(scheme.outside)] = 1
-        return np.split(probabilities, np.cumsum(counts))[:-1]
+            return self._probabilities(self._text_windows(x, self.split_texts(x)))
+        return self._probabilities(self._windows(_sentences(x)))
 
     def test(self, examples: Examples) -> Evaluation:
         """The logits and scores for `evaluate`."""
-        logits, is_first = self._logits(examples.sequences), examples.reference[0].is_first
-        part = examples.targets[is_first], logits[is_first], examples.weights[is_first]
-        return [part], self._scores(examples, logits)
-
-    def _scores(self, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-        windows, counts, truth, marked = examples.reference
-        probabilities, scheme = self._word_probabilities(windows, counts, logits), self._scheme()
-        guess = list(map(self._tags, probabilities))
+        (windows, truth, marked), decoder = examples.reference, self.decoder
+        logits = self._logits(windows)
+        probabilities = decoder.by_text(windows, self.objective.predictions(logits))
+        guess = list(map(decoder.tags, probabilities))
         right = [a == b for a, b in zip(chain(*truth), chain(*guess), strict=True)]
         results = {"accuracy": float(np.mean(right))}
         if marked:  # what `tag` finds, against the characters that were marked
             texts, splits, spans = marked
-            found = self._entities(texts, splits, probabilities)
+            found = map(decoder.entities, texts, splits, probabilities, strict=True)
             tagged = [[Span(it.start, it.end, it.label) for it in each] for each in found]
-            return results | scores.span_scores(spans, tagged)
-        if scheme.marks_entities:
-            results |= scores.entity_scores(truth, guess, scheme)
-        return results
+            results |= scores.span_scores(spans, tagged)
+        elif decoder.scheme.marks_entities:
+            results |= scores.entity_scores(truth, guess, decoder.scheme)
+        targets, weights = examples.targets[windows.is_first], examples.weights[windows.is_first]
+        return [(targets, logits, weights)], results
 
     # For the commands
 

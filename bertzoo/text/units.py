@@ -4,7 +4,7 @@ import zlib
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from bertzoo.text.sentences import sentence_ends
@@ -51,6 +51,13 @@ def split_subwords(tokenizer: Tokenizer, texts: Sequence[str]) -> list[SplitText
                 waiting = ()
         results.append(SplitText(places, list(units)))
     return results
+
+
+def joined(words: Sequence[str], space: str) -> SplitText:
+    """The words as a split of `space.join(words)`."""
+    starts = accumulate((len(word) + len(space) for word in words), initial=0)
+    places = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
+    return SplitText(places, list(words))
 
 
 def in_sentences(text: str, split: SplitText, size: int) -> list[list[Unit]]:

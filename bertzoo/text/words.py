@@ -24,6 +24,7 @@ class WordWindows:
     sequences: Sequences
     word_of: np.ndarray  # (tokens,) the word that a token answers for, or -1
     is_first: np.ndarray  # (tokens,) whether it is that word's first token
+    counts: np.ndarray  # (sentences,) how many words each has
 
 
 def lay_out_words(
@@ -79,4 +80,4 @@ def lay_out_words(
     word_of[owned] = np.repeat(np.arange(len(words)), pieces.lengths)
     is_first = np.zeros(len(word_of), bool)
     is_first[owned[pieces.starts[pieces.lengths > 0]]] = True
-    return WordWindows(sequences, word_of, is_first)
+    return WordWindows(sequences, word_of, is_first, word_counts)
