@@ -30,13 +30,13 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn_explicit(message, category, *place, registry=None)
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence with the near matches, or with every choice if none is near."""
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence with the near matches. If none is near: `otherwise`, or else every choice."""
     choices = list(choices)
     by_lower_case = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), by_lower_case):
         return f"Did you mean {' or '.join(by_lower_case[match] for match in near)}?"
-    return f"Choose from: {', '.join(choices)}."
+    return otherwise or f"Choose from: {', '.join(choices)}."
 
 
 def check_choice(kind: str, value: Any, choices: Collection[str]) -> None:

@@ -230,6 +230,16 @@ def test_the_batcher_packs_takes_turns_and_fails_a_bad_request_alone():
     assert asyncio.run(ask([*"abcd"], ["e"], batch_tokens=4)) == [[*"ABCD"], ["E"]]
     assert batches == [["a", "b"], ["e"], ["c", "d"]]
 
+    async def one_a_turn():  # as new connections come
+        batcher, calls = Batcher(LIMITS, Metrics()), []
+        for text in "abcde":
+            calls.append(asyncio.create_task(batcher.run(Work(shout), [text])))
+            await asyncio.sleep(0)
+        await asyncio.gather(*calls)
+
+    asyncio.run(one_a_turn())
+    assert batches[-1] == [*"abcde"]
+
 
 @ONCE
 def test_a_client_that_leaves_costs_no_more_work(classifier, serve, monkeypatch):

@@ -148,7 +148,7 @@ class Files:
             )
         return FileNotFoundError(
             f"{self.name!r} is not a preset or a folder, and the Hugging Face Hub did not give it. "
-            + did_you_mean(self.name, catalog.names())
+            + did_you_mean(self.name, catalog.names(), "`bertzoo presets` lists the presets.")
         )
 
 

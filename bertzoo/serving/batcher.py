@@ -99,9 +99,12 @@ class Batcher:
 
     async def _drain(self) -> None:
         while self._waiting:
+            # Let answers go out, and requests come in: the loop may accept only one a turn.
+            seen = 0
+            while seen < (seen := len(self._waiting)):
+                await asyncio.sleep(0)
             if jobs := self._next_batch():
                 await self._answer(jobs)
-            await asyncio.sleep(0)  # so that answers go out, and new requests come in
 
     def _next_batch(self) -> list[_Job]:
         """The oldest job, and the later ones of the same work that fit beside it."""
