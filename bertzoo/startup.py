@@ -4,11 +4,13 @@ Before: choose a backend that is installed. After: tell Keras the names of our c
 `keras.saving.load_model` finds them. `import bertzoo` itself imports no framework.
 """
 
+import gc
 import importlib
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
@@ -20,6 +22,10 @@ BACKENDS = ("jax", "torch", "tensorflow")
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 # Keras imports many libraries wherever they are installed. It will not find those that are in here.
 UNWANTED: set[str] = set()
+_RARELY_USED = (
+    "scipy.signal",
+    "matplotlib.pyplot",
+)  # half of its import time, for sound and images
 
 BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention CharacterCnn Highway Lstm
     LuongAttention ProjectedLstm TokenTable"""
@@ -76,15 +82,41 @@ class _KerasLoader(SourceFileLoader):
         os.environ["KERAS_BACKEND"] = choose_backend()
         if os.environ["KERAS_BACKEND"] == "torch" and _HUGE_PAGES.exists():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: see docs/speed.md
-        hidden = UNWANTED - {os.environ["KERAS_BACKEND"], *sys.modules}
-        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-        try:
+        with _quick_imports():
             super().exec_module(module)
-        finally:
-            for name in hidden:
-                del sys.modules[name]
         _announce_classes(module)
         sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _KerasFinder)]
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    hidden: dict[str, Any] = dict.fromkeys(UNWANTED - {os.environ["KERAS_BACKEND"]})
+    for name in _RARELY_USED:
+        if (package := name.partition(".")[0]) not in hidden and find_spec(package):
+            hidden[name] = _Deferred(name)
+    hidden = {name: module for name, module in hidden.items() if name not in sys.modules}
+    sys.modules.update(hidden)
+    collects = gc.isenabled()
+    gc.disable()  # an import makes a million objects, and next to no garbage
+    try:
+        yield
+    finally:
+        for name in hidden:
+            if sys.modules.get(name) is hidden[name]:
+                sys.modules.pop(name, None)
+        if collects:
+            gc.enable()
+
+
+class _Deferred(ModuleType):
+    """Imports the module of its name when it is first used."""
+
+    __file__ = None  # which `inspect` reads of every module
+
+    def __getattr__(self, attribute: str) -> Any:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), attribute)
 
 
 def saved_class(name: str) -> Any:

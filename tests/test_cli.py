@@ -26,6 +26,17 @@ def test_help_and_presets_import_no_framework():
         assert output.endswith("set()\n")
 
 
+def test_keras_imports_its_sound_and_image_libraries_when_it_needs_them():
+    code = """if True:
+        import gc, sys, bertzoo, keras, numpy
+        assert gc.isenabled() and not {"scipy.signal", "matplotlib.pyplot"} & set(sys.modules)
+        keras.visualization.plot_image_gallery(numpy.zeros((1, 4, 4, 3)), show=False)
+        from scipy import signal
+        print(signal.__file__, sys.modules["matplotlib.pyplot"].__file__)
+    """
+    assert tiny.run_python(code).stdout.count(".py") == 2
+
+
 def test_a_command_does_not_import_what_keras_would_for_nothing(checkpoint):
     code = """if True:
         import atexit, sys
