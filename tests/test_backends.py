@@ -53,6 +53,8 @@ def test_kernels_match_numpy(dtype, tolerance):
             first = tensors[0]
             results = [
                 (kernels.linear(first, *weights[:2]), linear),
+                (kernels.linear(first[0, 0], *weights[:2]), linear[0, 0]),
+                (kernels.linear(first[0, 0, :1], *weights[:2]), linear[0, 0, :1]),
                 (kernels.linear(first, *weights[:2], "relu"), linear.clip(0)),
                 (
                     kernels.linear(first, *weights[:2], "gelu"),
@@ -162,11 +164,12 @@ def test_attention_text_by_text_equals_the_mask_s(dtype, tolerance, monkeypatch)
     assert_close(array(by_text)[ids > 0], array(masked)[ids > 0], tolerance)
 
 
-def test_a_cast_copy_never_outlives_its_weight(classifier):
-    model, texts = classifier(dtype="mixed_bfloat16"), ["the cat sat", "a bad dog"]
+@pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16"])
+def test_a_prepared_copy_never_outlives_its_weight(classifier, dtype):
+    model, texts = classifier(dtype=dtype), ["the cat sat", "a bad dog"]
 
     def assert_current():
-        copy = classifier(dtype="mixed_bfloat16")
+        copy = classifier(dtype=dtype)
         copy.set_weights(model.get_weights())
         assert_close(now := model.predict(texts), copy.predict(texts), 1e-6)
         assert not np.allclose(now, before, atol=1e-3)

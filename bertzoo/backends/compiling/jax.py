@@ -9,33 +9,32 @@ import keras
 
 from bertzoo.backends import Tensor
 from bertzoo.backends import compiling as plain
-from bertzoo.backends.kernels.jax import is_lone_row
+from bertzoo.backends.kernels.jax import reads_transposed
 from bertzoo.backends.kernels.prepared import prepared
 
 
 class Compiler(plain.Compiler):
     def inference(self, model: keras.Model, function: plain.Function) -> plain.Function:
-        weights, read = model.weights, _weight_reader(model)
+        weights = _Weights(model)
 
         @jax.jit
         def pure(values: list[Tensor], inputs: dict[str, Tensor]) -> Any:
-            with keras.StatelessScope(list(zip(weights, values, strict=True))):
+            with weights.scope(values, inputs):
                 return function(inputs)
 
-        return lambda inputs: pure(read(), inputs)
+        return lambda inputs: pure(weights.read(inputs), inputs)
 
     def decoding(self, model: keras.Model, function: plain.CachedStep) -> plain.StartDecoding:
-        weights, read = model.weights, _weight_reader(model)
+        weights = _Weights(model)
 
         @functools.partial(jax.jit, donate_argnums=2)  # so the cache is written in place
         def pure(values: list[Tensor], inputs: dict[str, Tensor], cache: list[Tensor]) -> Any:
-            with keras.StatelessScope(list(zip(weights, values, strict=True))):
+            with weights.scope(values, inputs):
                 return function(inputs, cache)
 
         def start(cache: list[Tensor]) -> plain.Function:
             def step(inputs: dict[str, Any]) -> Tensor:
-                values = read(cast=not is_lone_row(inputs["token_ids"].size))
-                outputs, cache[:] = pure(values, inputs, cache)
+                outputs, cache[:] = pure(weights.read(inputs), inputs, cache)
                 return outputs
 
             return step
@@ -43,17 +42,36 @@ class Compiler(plain.Compiler):
         return start
 
 
-def _weight_reader(model: keras.Model) -> Callable[..., list[Tensor]]:
-    """The weights' current values. With `cast`, the large ones are in the compute dtype."""
-    weights, dtype = model.weights, model.compute_dtype
-    large = {id(each.kernel) for each in model.backbone.projections() if dtype != "float32"}
+class _Weights:
+    """A model's weights, with the large kernels in the form that is fastest for a batch."""
 
-    def cast_once(value: Tensor) -> Tensor:
-        return prepared(value, dtype, lambda: _local(value).astype(dtype))
+    def __init__(self, model: keras.Model) -> None:
+        self.variables, self.dtype = model.weights, model.compute_dtype
+        self.large = {id(each.kernel) for each in model.backbone.projections()}
 
-    return lambda cast=True: [
-        (cast_once if id(weight) in large and cast else _local)(weight.value) for weight in weights
-    ]
+    def read(self, inputs: dict[str, Any]) -> list[Tensor]:
+        form = "transposed" if reads_transposed(_rows(inputs), self.dtype) else self.dtype
+        copied = self.large if form != "float32" else ()
+        return [
+            _copy(it.value, form) if id(it) in copied else _local(it.value) for it in self.variables
+        ]
+
+    def scope(self, values: list[Tensor], inputs: dict[str, Any]) -> keras.StatelessScope:
+        """In which the variables have the values that `read` gave."""
+        transposed = self.large if reads_transposed(_rows(inputs), self.dtype) else ()
+        pairs = zip(self.variables, values, strict=True)
+        return keras.StatelessScope([(it, x.T if id(it) in transposed else x) for it, x in pairs])
+
+
+def _copy(kernel: Tensor, form: str) -> Tensor:
+    """It is "transposed", or has that dtype. Generation alternates between the two."""
+    if form not in (copies := prepared(kernel, "copies", dict)):
+        copies[form] = _local(kernel).T if form == "transposed" else _local(kernel).astype(form)
+    return copies[form]
+
+
+def _rows(inputs: dict[str, Any]) -> Any:
+    return inputs["token_ids"].size if "token_ids" in inputs else None
 
 
 def _local(value: Tensor) -> Tensor:

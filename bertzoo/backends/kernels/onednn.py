@@ -41,13 +41,13 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = Non
     # Half precision needs a copy anyway. In float32, a single small batch is not worth one.
     is_large = x.numel() >= _MANY_ROWS * len(kernel)
     is_worth_it, _USED[kernel] = x.dtype != kernel.dtype or is_large or kernel in _USED, True
-    matrix = _prepacked(kernel, kernel.T, x.dtype) if is_worth_it else kernel.T
+    matrix = _prepacked(kernel, x.dtype, transpose=True) if is_worth_it else kernel.T
     return matmul(x, matrix, bias, activation)
 
 
 def tied_logits(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
     """`x @ table.T + bias`, without a gradient."""
-    return matmul(x, table if x.dtype == table.dtype else _prepacked(table, table, x.dtype), bias)
+    return matmul(x, table if x.dtype == table.dtype else _prepacked(table, x.dtype), bias)
 
 
 @torch.no_grad()
@@ -73,9 +73,10 @@ def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor, outliers: tuple[int, ..
     return torch.addcmul(bias.to(x.dtype), product, scales, out=product)
 
 
-def _prepacked(weight: Tensor, matrix: Tensor, dtype: Any) -> Tensor:
+def _prepacked(weight: Tensor, dtype: Any, transpose: bool = False) -> Tensor:
     def prepack() -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(matrix.to(dtype).contiguous(), _USUAL_ROWS)
+        matrix = (weight.T if transpose else weight).to(dtype).contiguous()
+        return torch.ops.mkldnn._reorder_linear_weight(matrix, _USUAL_ROWS)
 
     return prepared(weight, (*_state(weight), dtype), prepack)
 
