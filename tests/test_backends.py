@@ -207,7 +207,15 @@ def test_int8(classifier, tmp_path):
     tiny.assert_same_weights(presets.load(tmp_path), exact, 0)
     x, kernel = normal(5, 64), normal(64, 8)
     x[:, 7], kernel[7] = 1000, 0.001  # as an outlier, it must not drown the other channels
-    assert_close(kernels.linear_int8(x, kernel, None, (7,)), x @ kernel, 0.2)
+    assert_close(kernels.linear_int8(x, kernel, None, (7,), 128), x @ kernel, 0.2)
+
+
+@pytest.mark.skipif(not kernels.linear_int8, reason="int8 needs torch")
+def test_int8_gives_more_levels_to_an_input_that_is_hardly_negative():
+    x, kernel = kernels.activate(3 * normal(50, 64), "gelu"), normal(64, 8)
+    kernel[::2] = 0  # without VNNI, the sum of two neighbours' products may overflow
+    coarse, fine = (kernels.linear_int8(x, kernel, None, (), it) - x @ kernel for it in (128, 24))
+    assert fine.norm() < 0.85 * coarse.norm() < 0.02 * (x @ kernel).norm()
 
 
 def test_dropout_is_unbiased_and_independent():

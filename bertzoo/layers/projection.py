@@ -32,7 +32,7 @@ class Projection(Sublayer):
         self.use_bias = use_bias
         self.lora_rank: int | None = None  # set before it is built, to add a low-rank adapter
         self.int8 = False  # whether it is quantized as it runs. The stored weights stay float32.
-        self.outliers: tuple[int, ...] | None = None  # the channels that int8 leaves as they are
+        self.calibration: tuple[tuple[int, ...], int] | None = None  # for int8
 
     def build(self, x_shape: InputShape) -> None:
         # The kernel casts the weights itself, so that their gradients can stay in float32.
@@ -58,17 +58,18 @@ class Projection(Sublayer):
     def _linear(self, x: Tensor, activation: str | None = None) -> Tensor:
         weights = self.kernel.value, self.bias.value if self.use_bias else None
         if self.int8 and kernels.linear_int8:
-            if self.outliers is None:  # the first input is `use_int8`'s sample
-                reads_a_norm = self.units > x.shape[-1]
-                self.outliers = _largest_channels(x) if reads_a_norm else ()
-            return kernels.activate(kernels.linear_int8(x, *weights, self.outliers), activation)
+            # The first input is `use_int8`'s sample.
+            self.calibration = self.calibration or _calibrated(x, self.units > x.shape[-1])
+            return kernels.activate(kernels.linear_int8(x, *weights, *self.calibration), activation)
         return kernels.linear(x, *weights, activation)
 
     def compute_output_shape(self, x_shape: InputShape) -> InputShape:
         return (*x_shape[:-1], self.units)
 
 
-def _largest_channels(x: Tensor) -> tuple[int, ...]:
-    """A norm's output has a few that are ten times the others, whatever the text is."""
-    peaks = keras.ops.convert_to_numpy(keras.ops.max(abs(x), axis=(0, 1))).astype("float32")
-    return tuple(sorted(peaks.argsort()[-8:].tolist()))
+def _calibrated(x: Tensor, is_from_a_norm: bool) -> tuple[tuple[int, ...], int]:
+    """The channels that int8 leaves as they are, and the level from 0 to 255 that stands for 0."""
+    values = keras.ops.convert_to_numpy(x).astype("float32").reshape(-1, x.shape[-1])
+    if is_from_a_norm:  # a few channels are ten times the others, whatever the text is
+        return tuple(sorted(abs(values).max(axis=0).argsort()[-8:].tolist())), 128
+    return (), 24 if -8 * values.min() < values.max() else 128  # GELU is hardly ever negative

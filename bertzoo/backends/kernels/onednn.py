@@ -51,7 +51,9 @@ def tied_logits(x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor, outliers: tuple[int, ...]) -> Tensor:
+def linear_int8(
+    x: Tensor, kernel: Tensor, bias: Tensor, outliers: tuple[int, ...], zero_point: int
+) -> Tensor:
     """Each token and each column has a scale of its own, so no text changes another's result.
 
     The `outliers` among the input's channels are multiplied in floating point, as in LLM.int8().
@@ -59,12 +61,12 @@ def linear_int8(x: Tensor, kernel: Tensor, bias: Tensor, outliers: tuple[int, ..
     state = *_state(kernel), x.dtype, outliers
     matrix, channels, their_rows = prepared(kernel, state, lambda: _quantized(kernel, outliers, x))
     rest = x.index_fill(-1, channels, 0) if outliers else x
-    largest = torch.maximum(rest.amax(-1, keepdim=True), rest.amin(-1, keepdim=True).neg_())
-    scales = largest.clamp_(min=1e-12).div_(126)  # 127 could round up
-    signed = torch.div(rest, scales).round_().to(torch.int8)
-    levels = signed.view(torch.uint8).bitwise_xor_(128)  # only unsigned inputs have a fast kernel
+    # Only unsigned inputs have a fast kernel. The last level at each end is left for rounding.
+    above = rest.amax(-1, keepdim=True).div_(254 - zero_point)
+    scales = torch.maximum(above, rest.amin(-1, keepdim=True).div_(1 - zero_point)).clamp_(1e-12)
+    levels = torch.div(rest, scales).round_().add_(zero_point).to(torch.uint8)
     product = torch.ops.onednn.qlinear_pointwise.default(
-        levels, 1.0, 128, *matrix, None, 1.0, 0, x.dtype, *FUSED_ACTIVATIONS[None]
+        levels, 1.0, zero_point, *matrix, None, 1.0, 0, x.dtype, *FUSED_ACTIVATIONS[None]
     )
     if outliers:
         return matmul(x.index_select(-1, channels), their_rows, bias).addcmul_(product, scales)
