@@ -47,11 +47,8 @@ def check_choice(kind: str, value: Any, choices: Collection[str]) -> None:
 @contextmanager
 def bars_shown(verbose: int | str) -> Iterator[None]:
     """Within this, Keras's `verbose` decides: 0 and 2 have no bars."""
-    token = _SHOW_BARS.set(verbose not in (0, 2) and _SHOW_BARS.get())
-    try:
+    with _SHOW_BARS.set(verbose not in (0, 2) and _SHOW_BARS.get()):
         yield
-    finally:
-        _SHOW_BARS.reset(token)
 
 
 def progress_bar(total: int | None, unit: str, title: str = "") -> Any:

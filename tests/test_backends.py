@@ -53,8 +53,6 @@ def test_kernels_match_numpy(dtype, tolerance):
             first = tensors[0]
             results = [
                 (kernels.linear(first, *weights[:2]), linear),
-                (kernels.linear(first[0, 0], *weights[:2]), linear[0, 0]),
-                (kernels.linear(first[0, 0, :1], *weights[:2]), linear[0, 0, :1]),
                 (kernels.linear(first, *weights[:2], "relu"), linear.clip(0)),
                 (
                     kernels.linear(first, *weights[:2], "gelu"),
@@ -183,6 +181,11 @@ def test_a_prepared_copy_never_outlives_its_weight(classifier, dtype):
         before = assert_current()
     model.fit(texts, [0, 1], epochs=2, learning_rate=0.05, verbose=0)
     assert_current()
+
+
+def test_one_text_gets_the_answer_that_it_gets_in_a_large_batch(classifier):
+    model, texts = classifier(), tiny.texts(40)
+    assert_close([model.predict([text])[0] for text in texts[:3]], model.predict(texts)[:3], 1e-5)
 
 
 def test_int8_is_refused_without_a_kernel(classifier, monkeypatch):

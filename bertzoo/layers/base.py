@@ -18,11 +18,8 @@ def direct_calls() -> Iterator[None]:
     Keras converts and casts the inputs of every call. Inside a model the outer call has done so,
     and on a short text, doing it again for each layer takes longer than the arithmetic.
     """
-    token = _DIRECT.set(True)
-    try:
+    with _DIRECT.set(True):
         yield
-    finally:
-        _DIRECT.reset(token)
 
 
 class Sublayer(keras.Layer):

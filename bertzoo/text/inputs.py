@@ -16,11 +16,8 @@ _WHERE = ContextVar[Callable[[int], str] | None]("where", default=None)
 @contextmanager
 def examples_named_by(where: Callable[[int], str]) -> Iterator[None]:
     """Within this, a message names an example as `where` does, such as by its line in a file."""
-    token = _WHERE.set(where)
-    try:
+    with _WHERE.set(where):
         yield
-    finally:
-        _WHERE.reset(token)
 
 
 def at_position(position: int) -> str:

@@ -1,7 +1,8 @@
 """Compiling with `jax.jit`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -9,8 +10,11 @@ import keras
 
 from bertzoo.backends import Tensor
 from bertzoo.backends import compiling as plain
-from bertzoo.backends.kernels.jax import reads_transposed
+from bertzoo.backends.distribution.jax import is_on_cpu
+from bertzoo.backends.kernels.jax import TRANSPOSED
 from bertzoo.backends.kernels.prepared import prepared
+
+_FEW_TOKENS = 64
 
 
 class Compiler(plain.Compiler):
@@ -50,17 +54,25 @@ class _Weights:
         self.large = {id(each.kernel) for each in model.backbone.projections()}
 
     def read(self, inputs: dict[str, Any]) -> list[Tensor]:
-        form = "transposed" if reads_transposed(_rows(inputs), self.dtype) else self.dtype
+        form = "transposed" if self._are_few(inputs) else self.dtype
         copied = self.large if form != "float32" else ()
         return [
             _copy(it.value, form) if id(it) in copied else _local(it.value) for it in self.variables
         ]
 
-    def scope(self, values: list[Tensor], inputs: dict[str, Any]) -> keras.StatelessScope:
-        """In which the variables have the values that `read` gave."""
-        transposed = self.large if reads_transposed(_rows(inputs), self.dtype) else ()
+    @contextmanager
+    def scope(self, values: list[Tensor], inputs: dict[str, Any]) -> Iterator[None]:
+        """Within this, the variables have the values that `read` gave."""
+        transposed = self.large if self._are_few(inputs) else ()
         pairs = zip(self.variables, values, strict=True)
-        return keras.StatelessScope([(it, x.T if id(it) in transposed else x) for it, x in pairs])
+        mapping = [(it, value.T if id(it) in transposed else value) for it, value in pairs]
+        with keras.StatelessScope(mapping), TRANSPOSED.set(bool(transposed)):
+            yield
+
+    def _are_few(self, inputs: dict[str, Any]) -> bool:
+        """For so few tokens, a CPU multiplies fastest by transposed float32 kernels."""
+        most = _FEW_TOKENS if self.dtype == "float32" else 1
+        return "token_ids" in inputs and inputs["token_ids"].size <= most and is_on_cpu()
 
 
 def _copy(kernel: Tensor, form: str) -> Tensor:
@@ -68,10 +80,6 @@ def _copy(kernel: Tensor, form: str) -> Tensor:
     if form not in (copies := prepared(kernel, "copies", dict)):
         copies[form] = _local(kernel).T if form == "transposed" else _local(kernel).astype(form)
     return copies[form]
-
-
-def _rows(inputs: dict[str, Any]) -> Any:
-    return inputs["token_ids"].size if "token_ids" in inputs else None
 
 
 def _local(value: Tensor) -> Tensor:

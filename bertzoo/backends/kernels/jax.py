@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -14,7 +15,8 @@ from bertzoo.backends import kernels as plain
 from bertzoo.backends.distribution.jax import is_on_cpu
 from bertzoo.backends.kernels import cudnn_attention
 
-_FEW_ROWS = 64
+# Set while inference is traced on transposed copies of the kernels, so that `kernel.T` is free.
+TRANSPOSED = ContextVar("transposed", default=False)
 
 
 class Kernels(plain.Kernels):
@@ -35,7 +37,7 @@ class Kernels(plain.Kernels):
     ) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         bias = jnp.zeros(kernel.shape[1:]) if bias is None else bias
-        y = _linear(rows, kernel, bias)
+        y = (_kernel_first if TRANSPOSED.get() else _linear)(rows, kernel, bias)
         return self.activate(y.reshape(*x.shape[:-1], bias.size), activation)
 
     def tied_logits(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
@@ -65,14 +67,12 @@ class Kernels(plain.Kernels):
         return jax.lax.map(lambda each: jax.checkpoint(function)(*each), inputs)
 
 
-def reads_transposed(rows: Any, dtype: Any) -> bool:
-    """Whether a matmul has its kernel on the left, where a transposed copy of it is read fastest.
-
-    On a CPU, XLA repacks the right operand at each call, which on a few rows takes a third of the
-    time. It has no fast bfloat16 kernel for one row, so that is multiplied in float32.
-    """
-    most = _FEW_ROWS if dtype == "float32" else 1
-    return isinstance(rows, int) and rows <= most and is_on_cpu()
+def _kernel_first(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """(kernelᵀ @ xᵀ)ᵀ + bias. On a CPU, XLA repacks a matmul's right operand at each call."""
+    fixed = jax.lax.optimization_barrier  # or XLA would swap the operands back
+    columns = jnp.tile(x.T, 2) if len(x) == 1 else x.T  # one alone would get a single thread
+    y = fixed(_einsum("oi,it->ot", kernel.T, fixed(columns.astype(jnp.float32))))
+    return (y.T[: len(x)] + bias).astype(x.dtype)
 
 
 def _einsum(axes: str, a: Tensor, b: Tensor, in_float32: bool = True) -> Tensor:
@@ -85,11 +85,6 @@ def _einsum(axes: str, a: Tensor, b: Tensor, in_float32: bool = True) -> Tensor:
 @jax.custom_vjp
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """Has its own gradient, since JAX's would run the backward pass in float32."""
-    if reads_transposed(x.shape[0], x.dtype):
-        fixed = jax.lax.optimization_barrier  # or XLA would swap the operands back
-        columns = jnp.tile(x.T, 2) if len(x) == 1 else x.T  # one alone would get a single thread
-        y = fixed(_einsum("oi,it->ot", kernel.T, fixed(columns.astype(jnp.float32))))
-        return (y.T[: len(x)] + bias).astype(x.dtype)
     return _linear_forward(x, kernel, bias)[0]
 
 

@@ -28,11 +28,8 @@ def forget(weight: Tensor) -> None:
 @contextmanager
 def keeping_casts(casts: dict[int, Tensor]) -> Iterator[None]:
     """Within this the weights do not change, so `cast_weight` keeps its results in `casts`."""
-    token = _CASTS.set(casts)
-    try:
+    with _CASTS.set(casts):
         yield
-    finally:
-        _CASTS.reset(token)
 
 
 def cast_weight(weight: Tensor, dtype: Any) -> Tensor:
