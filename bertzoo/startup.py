@@ -25,7 +25,7 @@ UNWANTED: set[str] = set()
 _RARELY_USED = (
     "scipy.signal",
     "matplotlib.pyplot",
-)  # half of its import time, for sound and images
+)  # slow to import, and only for sound and images
 
 BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention CharacterCnn Highway Lstm
     LuongAttention ProjectedLstm TokenTable"""
