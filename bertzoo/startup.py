@@ -22,10 +22,8 @@ BACKENDS = ("jax", "torch", "tensorflow")
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 # Keras imports many libraries wherever they are installed. It will not find those that are in here.
 UNWANTED: set[str] = set()
-_RARELY_USED = (
-    "scipy.signal",
-    "matplotlib.pyplot",
-)  # slow to import, and only for sound and images
+# These are slow to import, and Keras needs them only for sound and images.
+_RARELY_USED = ("scipy.signal", "matplotlib.pyplot")
 
 BASELINE_LAYERS = """AttentionDecoder AttentionPooling BahdanauAttention CharacterCnn Highway Lstm
     LuongAttention ProjectedLstm TokenTable"""

@@ -11,7 +11,7 @@ import keras
 from bertzoo.backends import Tensor
 from bertzoo.backends import compiling as plain
 from bertzoo.backends.distribution.jax import is_on_cpu
-from bertzoo.backends.kernels.jax import TRANSPOSED
+from bertzoo.backends.kernels.jax import TRANSPOSED, is_lone_row
 from bertzoo.backends.kernels.prepared import prepared
 
 _FEW_TOKENS = 64
@@ -71,8 +71,9 @@ class _Weights:
 
     def _are_few(self, inputs: dict[str, Any]) -> bool:
         """For so few tokens, a CPU multiplies fastest by transposed float32 kernels."""
-        most = _FEW_TOKENS if self.dtype == "float32" else 1
-        return "token_ids" in inputs and inputs["token_ids"].size <= most and is_on_cpu()
+        tokens = inputs["token_ids"].size if "token_ids" in inputs else 0
+        is_float32 = self.dtype == "float32" or is_lone_row(tokens)
+        return is_float32 and 0 < tokens <= _FEW_TOKENS and is_on_cpu()
 
 
 def _copy(kernel: Tensor, form: str) -> Tensor:

@@ -36,8 +36,9 @@ class Kernels(plain.Kernels):
         self, x: Tensor, kernel: Tensor, bias: Tensor, activation: str | None = None
     ) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
+        rows = rows.astype(jnp.float32) if is_lone_row(rows.shape[0]) else rows
         bias = jnp.zeros(kernel.shape[1:]) if bias is None else bias
-        y = (_kernel_first if TRANSPOSED.get() else _linear)(rows, kernel, bias)
+        y = (_kernel_first if TRANSPOSED.get() else _linear)(rows, kernel, bias).astype(x.dtype)
         return self.activate(y.reshape(*x.shape[:-1], bias.size), activation)
 
     def tied_logits(self, x: Tensor, table: Tensor, bias: Tensor) -> Tensor:
@@ -67,12 +68,16 @@ class Kernels(plain.Kernels):
         return jax.lax.map(lambda each: jax.checkpoint(function)(*each), inputs)
 
 
+def is_lone_row(rows: int) -> bool:
+    """On a CPU, XLA multiplies one row 15 times as fast in float32 as in bfloat16."""
+    return rows == 1 and is_on_cpu()
+
+
 def _kernel_first(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """(kernelᵀ @ xᵀ)ᵀ + bias. On a CPU, XLA repacks a matmul's right operand at each call."""
     fixed = jax.lax.optimization_barrier  # or XLA would swap the operands back
     columns = jnp.tile(x.T, 2) if len(x) == 1 else x.T  # one alone would get a single thread
-    y = fixed(_einsum("oi,it->ot", kernel.T, fixed(columns.astype(jnp.float32))))
-    return (y.T[: len(x)] + bias).astype(x.dtype)
+    return fixed(_einsum("oi,it->ot", kernel.T, fixed(columns))).T[: len(x)] + bias
 
 
 def _einsum(axes: str, a: Tensor, b: Tensor, in_float32: bool = True) -> Tensor:
